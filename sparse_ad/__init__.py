@@ -11,10 +11,13 @@ _HOMES = {
     "ConvergenceError": "errors",
     "DataWarning": "errors",
     "DiffusionMap": "diffusion_map",
+    "FrameProjection": "frames",
+    "FrameStream": "frames",
     "common_test": "significance",
     "load": "storage",
+    "sliding_windows": "windows",
 }
-_SUBMODULES = ("datasets",)
+_SUBMODULES = ("datasets", "io", "plot", "report", "tl")
 __all__ = list(_HOMES)
 
 

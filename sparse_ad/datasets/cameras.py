@@ -54,7 +54,7 @@ def _render_poses(figure: list[Ball], size: int) -> np.ndarray:
         seen = (bulge > 0) & (depth + height > nearest)
         nearest[seen] = (depth + height)[seen]
         picture[seen] = (0.35 + 0.65 * height[seen, None] / radius) * np.array(colour, "f4")
-    return sum(picture[:, row::2, column::2] for row in (0, 1) for column in (0, 1)) / np.float32(4)
+    return np.mean([picture[:, row::2, column::2] for row in (0, 1) for column in (0, 1)], axis=0)
 
 
 def _film(figure: list[Ball], angles: np.ndarray, size: int) -> np.ndarray:

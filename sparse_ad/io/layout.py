@@ -1,0 +1,140 @@
+"""Works out from its first lines how a text table is laid out, and refuses to guess where that is ambiguous."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sparse_ad.io.ids import is_id_name
+from sparse_ad.io.view import MISSING, TableOptions
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|inf)|true|false", re.IGNORECASE)
+_Row = list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str  # a space stands for any run of white space
+    decimal: str
+    first_data_line: int  # counting from 0
+    names: list[str] | None
+    width: int
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _is_text(cell: str) -> bool:
+    return cell not in MISSING and not _is_number(cell)
+
+
+def _split(lines: list[str], separator: str) -> dict[int, _Row]:
+    """The rows that hold anything, by the line on which they start."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, start = {}, 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            rows[start] = [cell.strip() for cell in cells]
+        start = reader.line_num
+    return rows
+
+
+def _usual_width(rows: dict[int, _Row]) -> int:
+    """Counted from the end, so that the data outvotes a title and a header."""
+    return Counter(len(row) for row in list(rows.values())[::-1][:20]).most_common(1)[0][0]
+
+
+def find_layout(lines: list[str], name: str, options: TableOptions) -> Layout:
+    """The layout of a table that starts with ``lines``."""
+    for separator in (*_SEPARATORS, "\t"):  # a single column ends on the last
+        rows = _split(lines, separator)
+        if rows and _usual_width(rows) > 1:
+            break
+    if not rows:
+        raise ValueError(f"{name} is empty")
+    width = _usual_width(rows)
+    numbers = list(rows)
+    while len(numbers) > 1 and _is_title(rows[numbers[0]], rows[numbers[1]], width):
+        numbers.pop(0)
+    first, *body = (rows[number] for number in numbers)
+    where = f"{name}, line {numbers[0] + 1}"
+    has_header = _is_header(first, body, where) if options.header is None else options.header
+    if has_header and not body:
+        raise ValueError(f"{name} has a header but no rows")
+    names = _names(first, body, width, where) if has_header else None
+    decimal = options.decimal or _decimal_mark(body if has_header else [first, *body], separator, name)
+    return Layout(separator, decimal, numbers[int(has_header)], names, width)
+
+
+def _is_title(row: _Row, following: _Row, width: int) -> bool:
+    """Text above the table: too short for a header, or one cell that a spreadsheet has padded."""
+    if not any(map(_is_text, row)):
+        return False
+    is_numeric = any(map(_is_number, following[1:]))
+    if len(row) < width - 1 or (row[0].startswith(("#", "sep=")) and len(row) != width):
+        return not (len(row) > 1 and all(map(_is_number, row[1:])))  # else a sample with cells missing
+    if any(row[1:]) or width == 1:
+        return len(row) != width and not is_numeric
+    # Padded, it could also be a named sample whose values are all missing.
+    return not (is_numeric and _is_text(following[0]) and len(row) == width)
+
+
+def _is_header(first: _Row, body: list[_Row], where: str) -> bool:
+    if not body:
+        return not any(map(_is_number, first))
+    columns = list(zip(*(row for row in body if len(row) >= len(first)), strict=False))
+    numeric = [cell for cell, below in zip(first, columns, strict=False) if any(map(_is_number, below))]
+    n_text, n_numbers = sum(map(_is_text, numeric)), sum(map(_is_number, numeric))
+    if n_text > n_numbers or is_id_name(first[0]):
+        return True
+    if not numeric:  # labels, which recur, as a heading does not
+        return not any(cell and cell in below for cell, below in zip(first, columns, strict=False))
+    cells = [cell for cell in numeric if _is_number(cell)]
+    # pandas numbers unnamed columns from 0.
+    counts_up = len(cells) > 1 and cells in ([str(i + start) for i in range(len(cells))] for start in (0, 1))
+    has_fractions = any(re.search(r"\d[.,]\d", cell) for row in body for cell in row[1:])
+    if counts_up and (has_fractions or not first[0] or len(cells) > 4):
+        return True
+    # Wavelengths or times as names: they rise where the samples do not.
+    only_it_rises = len(cells) >= 8 and _rises(first) and not any(map(_rises, body))
+    has_empty_corner = not first[0] and all(row[0] for row in body) and all(first[1:])
+    if n_text or counts_up or only_it_rises or has_empty_corner:
+        raise ValueError(f"{where} could be a header or a sample: pass --header yes or --header no")
+    return False
+
+
+def _rises(row: _Row) -> bool:
+    try:
+        return all(a < b for a, b in pairwise(float(cell.replace(",", ".")) for cell in row[1:] if cell))
+    except ValueError:
+        return False
+
+
+def _names(header: _Row, body: list[_Row], width: int, where: str) -> list[str]:
+    if header[0] == "#" and len(header) > width:
+        header = header[1:]
+    header = [header[0].removeprefix("# "), *header[1:]]  # as numpy.savetxt writes it
+    if len(header) == width - 1:
+        # Either each row ends in a separator, or the ids have no heading, as R writes them.
+        return ["", *header] if any(row[-1] for row in body) else [*header, ""]
+    if len(header) < width or any(header[width:]):
+        raise ValueError(f"{where} has {len(header)} names, but the rows below have {width} cells")
+    return header[:width]
+
+
+def _decimal_mark(rows: list[_Row], separator: str, name: str) -> str:
+    cells = [cell for row in rows for cell in row if _is_number(cell)]
+    with_comma, with_point = ([cell for cell in cells if mark in cell] for mark in ",.")
+    mark, marked = (",", with_comma) if len(with_comma) > len(with_point) else (".", with_point)
+    could_be_thousands = marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+    if could_be_thousands and (mark == "," or separator == ";"):
+        raise ValueError(
+            f"in {name}, {marked[0]!r} could be a fraction or thousands: pass --decimal '{mark}' if it is a fraction, "
+            "or save the numbers without separators"
+        )
+    return mark
