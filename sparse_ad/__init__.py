@@ -15,6 +15,7 @@ _HOMES = {
     "FrameStream": "frames",
     "common_test": "significance",
     "load": "storage",
+    "new_directions": "components",
     "sliding_windows": "windows",
 }
 _SUBMODULES = ("datasets", "io", "plot", "report", "tl")

@@ -1,5 +1,6 @@
 """Threads, progress and large allocations: the one layer that every stage is handed."""
 
+import copy
 import logging
 import os
 import sys
@@ -66,11 +67,18 @@ class Runtime:
             raise ValueError(f"n_jobs must be a non-zero whole number or None, not {n_jobs!r}")
         n_jobs = 1 if n_jobs is None else int(n_jobs)
         self.n_threads = n_jobs if n_jobs > 0 else max(1, available_cpus() + 1 + n_jobs)
-        self.verbose = verbose
+        self.verbose, self._logs = verbose, True
         self.timings: dict[str, float] = {}
 
+    def quiet(self) -> "Runtime":
+        """The same resources, for side work that is neither announced nor timed."""
+        twin = copy.copy(self)
+        twin.verbose, twin.timings, twin._logs = False, {}, False
+        return twin
+
     def log(self, message: str) -> None:
-        logger.info(message)
+        if self._logs:
+            logger.info(message)
         if self.verbose:
             print(f"sparse_ad: {message}", file=sys.stderr, flush=True)
 

@@ -1,0 +1,51 @@
+"""How our Numba kernels are compiled and cached.
+
+Kernels are serial and release the GIL; ``Runtime`` runs them on a thread pool. Numba's own
+threading layers abort under concurrent fits (workqueue) or after a fork (GNU OpenMP).
+"""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import numba
+
+Result = TypeVar("Result")
+
+
+@cache
+def _private_folder() -> str:
+    # Caches are pickles, so a predictable shared folder would let others run code as us.
+    folder, owner = tempfile.mkdtemp(prefix="sparse_ad-numba-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+    return folder
+
+
+def with_writable_cache(declare: Callable[[], Result]) -> Result:
+    """Run code that declares cached kernels, which Numba refuses when it has no folder to write to."""
+    try:
+        return declare()
+    except RuntimeError as error:
+        if "no locator available" not in str(error):
+            raise
+        numba.config.CACHE_DIR = _private_folder()  # type: ignore[attr-defined]
+        return declare()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls."""
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    return with_writable_cache(lambda: compiler(function))
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It allocates nothing, so it skips reference counts.
+
+    Keep it in its callers' file: the cache misses edits to other files.
+    """
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
+    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[call-overload]

@@ -1,0 +1,223 @@
+"""Alternating diffusion: Algorithm 1 of Lederman and Talmon."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad import propagation, refinement
+from sparse_ad.diffusion_map import DiffusionMap
+from sparse_ad.estimator import Embedder
+from sparse_ad.inputs import list_views, split_columns
+from sparse_ad.runtime import serial_blas
+from sparse_ad.settings import one_of, whole_number
+from sparse_ad.solver import solve
+from sparse_ad.walk import as_block
+
+
+class AlternatingDiffusion(Embedder):
+    """Coordinates for what several aligned views have in common.
+
+    ``X`` is a list of views with the same rows: arrays, memory maps, sparse matrices or DataFrames.
+    ``n_neighbors`` and the four parameters after it take one value, or one for each view.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        "auto" keeps the coordinates that part clusters or add a direction.
+    n_neighbors : int or "auto"
+        "auto" is 15, or as many as a fixed bandwidth reaches.
+    metric : str
+        One of pynndescent's names, or "precomputed" for a view given as a dense or sparse matrix of
+        distances or a tuple ``(indices, distances)``.
+    scale : None, "standard" or "rank"
+        Applied to each feature, and kept with the model.
+    bandwidth : "self-tuning" or float
+        Eq. (81), or the epsilon of eq. (21).
+    bandwidth_neighbor : int or None
+        The neighbour whose distance is a sample's scale; by default ``n_neighbors // 2``.
+    self_loops : bool
+        False zeroes the kernel's diagonal.
+    exclude_window : int
+        Rows this close in order are never neighbours.
+    n_steps : int
+        Rounds through the views, the m of eq. (24).
+    order : "average", "given" or "pairs"
+        Average over the views' orders; take them as listed, eq. (28); or keep what any two share.
+    refine : bool
+        Add step 5: a diffusion map of the long-time ``distances``.
+    robust : bool
+        Keep copies, tiny cliques and samples whose views disagree from shaping the fit, and see a
+        fragmenting graph at a coarser scale. With False every sample shapes it, as in the paper.
+    allow_missing : bool
+        Take a row of NaN to mean that the sample lacks that view.
+    view_columns : None, int or list
+        If set, ``X`` is one matrix, cut into this many equal parts or into these groups of columns.
+    eigen_solver : "auto", "multilevel" or "arpack"
+    n_jobs : int
+        Threads; -1 is every core that the process may use. Results do not depend on it.
+    random_state : int, generator or None
+    verbose : bool
+        Show progress on standard error.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components_)
+    eigenvalues_, residuals_ : arrays of shape (n_components_,)
+    support_ : array of shape (n_components_,)
+        The number of samples that each coordinate lives on.
+    excluded_ : array of bool of shape (n_samples,)
+        Samples that did not shape the fit, and were placed by extension.
+    disagreement_ : array of shape (n_samples,)
+        How far apart a sample's views place it, over what is usual nearby.
+    timings_ : dict
+        Seconds by stage.
+    metadata_ : dict
+        Yours to fill with JSON values; it is saved with the model.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        n_neighbors: Any = 15,
+        metric: Any = "euclidean",
+        scale: Any = None,
+        bandwidth: Any = "self-tuning",
+        bandwidth_neighbor: Any = None,
+        self_loops: bool = False,
+        exclude_window: int = 0,
+        n_steps: int = 1,
+        order: str = "average",
+        refine: bool = False,
+        robust: bool = True,
+        allow_missing: bool = False,
+        view_columns: Any = None,
+        eigen_solver: str = "auto",
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.scale = scale
+        self.bandwidth = bandwidth
+        self.bandwidth_neighbor = bandwidth_neighbor
+        self.self_loops = self_loops
+        self.exclude_window = exclude_window
+        self.n_steps = n_steps
+        self.order = order
+        self.refine = refine
+        self.robust = robust
+        self.allow_missing = allow_missing
+        self.view_columns = view_columns
+        self.eigen_solver = eigen_solver
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _split(self, X: Any) -> list[Any]:
+        views = list_views(X) if self.view_columns is None else split_columns(X, self.view_columns)
+        if len(views) < 2:
+            raise ValueError(
+                f"alternating diffusion needs two or more views, but got {len(views)}. For one view use DiffusionMap; "
+                "to cross-validate, pass one matrix and set view_columns"
+            )
+        return views
+
+    def _spare_components(self) -> int:
+        refines = one_of("refine", self.refine, True, False)
+        return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
+
+    def _embed(self) -> Array:
+        self._refiner: DiffusionMap | None = None
+        if self.refine:
+            with self._fit.runtime.stage("refinement"):
+                weights = refinement.long_time_weights(self._fit.values)
+                self._refiner = refinement.fit_refiner(self._fit, weights, len(self._kept), self.self_loops)
+                return super()._embed()
+        return super()._embed()
+
+    def _coordinates(self, functions: Array) -> Array:
+        values = self._fit.values
+        if self._refiner is None:
+            return functions[:, self._kept] * np.sqrt(np.maximum(values[self._kept], 0))
+        weights = refinement.long_time_weights(values)
+        return self._refiner._place([functions[:, : len(weights)] * weights])
+
+    def _describe(self) -> None:
+        super()._describe()
+        self.disagreement_ = self._fit.disagreement
+        if self._refiner is not None:
+            self.eigenvalues_, self.residuals_ = self._refiner.eigenvalues_, self._refiner.residuals_
+
+    def distances(self, rows: Any = None, cols: Any = None, n_steps: float | None = None) -> Array:
+        """Alternating-diffusion distances between fitted samples: (len(rows), len(cols)).
+
+        With ``n_steps`` they are eq. (27), exactly; walks that have not met are then all about equally far
+        apart. Without it they are taken at a time long enough to order far pairs too, from ten eigenvectors.
+        """
+        if n_steps is not None:
+            return self._walk_distances(rows, cols, n_steps)
+        from scipy.spatial.distance import cdist
+
+        rows, cols, fit = self._positions(rows, "rows"), self._positions(cols, "cols"), self._fit
+        propagation.check_output_size(len(rows), len(cols))
+        if "long_time" not in self._cache:
+            count = min(refinement.COORDINATES, len(fit.functions) - 1)
+            with serial_blas:
+                spectrum = solve(fit.core.operator, count, fit.seed) if len(fit.values) < count else None
+            weights = refinement.long_time_weights(fit.values if spectrum is None else spectrum.values)
+            self._cache["long_time"] = fit.on_every_row(spectrum)[:, : len(weights)] * weights
+        return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
+
+    def smooth(self, values: Any, view: int = 0) -> Array:
+        """Average per-sample ``values`` over each sample's neighbours in one view, counted from 0.
+
+        ``X0 - model.smooth(X0, view=1)`` is what view 0 sees and view 1 does not. Samples that lack the
+        view get NaN.
+        """
+        n, fit, values = len(self._positions(None, "rows")), self._fit, np.asarray(values, dtype=np.float64)
+        if whole_number("view", view, 0) >= len(fit.references):
+            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(fit.references) - 1}")
+        if values.shape[:1] != (n,):
+            raise ValueError(f"values must have a row for each of the {n} fitted samples, not shape {values.shape}")
+        inside, step = values.reshape(n, -1)[fit.core.rows], fit.outside.steps[view]
+        means = fit.core.operator.walks[view].average(as_block(inside, np.float64, fit.runtime), fit.runtime)
+        others = np.where(np.diff(step.indptr)[:, None] > 0, step @ inside, np.nan)
+        return np.vstack([means[:, : inside.shape[1]], others])[fit.slots].reshape(values.shape)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """How well the views agree on held-out samples, from -1 to 1, with no labels.
+
+        Each view places the samples alone; the score is the coordinates' mean correlation between views.
+        """
+        matrices = self._read_new(X).matrices
+        given = [position for position, matrix in enumerate(matrices) if matrix is not None]
+        if len(given) < 2:
+            raise ValueError("a score needs at least two views")
+        if self.allow_missing:
+            complete = ~np.any([np.isnan(matrices[view].sum(axis=1)) for view in given], axis=0)
+            matrices = [matrix if matrix is None else matrix[complete] for matrix in matrices]
+        places = []
+        for view in given:
+            alone = self._place([matrix if position == view else None for position, matrix in enumerate(matrices)])
+            places.append((alone - alone.mean(axis=0)) / np.maximum(alone.std(axis=0), 1e-12))
+        return float(np.mean([first * second for first, second in combinations(places, 2)]))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"refiner": self._refiner and self._refiner._state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._refiner = None
+        if state["refiner"]:
+            self._refiner = DiffusionMap(n_jobs=self.n_jobs)
+            self._refiner._restore(state["refiner"])
+        super()._restore(state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.allow_missing)
+        return tags

@@ -1,0 +1,228 @@
+"""What the estimators share: scikit-learn's conventions around one ``Fit``."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray as Array
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from sparse_ad import advice, components, propagation
+from sparse_ad.core import Problem
+from sparse_ad.engine import Fit, fit_problem, pose_problem
+from sparse_ad.inputs import Inputs, group_codes, read_inputs, row_numbers, view_name
+from sparse_ad.neighbors import Barrier, build_index
+from sparse_ad.runtime import Runtime, serial_blas
+from sparse_ad.selection.shape import support
+from sparse_ad.settings import Settings, number, view_settings, whole_number
+
+
+class Savable(BaseEstimator):
+    """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
+
+    def _state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _runtime(self) -> Runtime:
+        params = self.get_params()
+        return Runtime(params["n_jobs"], params["verbose"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
+        from sparse_ad.storage import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+
+class Embedder(TransformerMixin, Savable):
+    """Subclasses say how input is cut into views, and how eigenfunctions become coordinates."""
+
+    n_components: int | str
+
+    def _split(self, X: Any) -> list[Any]:
+        raise NotImplementedError
+
+    def _coordinates(self, functions: Array) -> Array:
+        raise NotImplementedError
+
+    def _spare_components(self) -> int:
+        return 0
+
+    def _describe(self) -> None:
+        """Set the attributes that describe the coordinates."""
+        self.eigenvalues_, self.residuals_ = self._fit.values[self._kept], self._fit.residuals[self._kept]
+
+    def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
+        params, views = self.get_params(), self._split(X)
+        settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
+        inputs = read_inputs(views, [own.metric for own in own_settings])
+        codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
+        return pose_problem(inputs.matrices, own_settings, settings, self._runtime(), codes), inputs
+
+    def _fit_to(self, X: Any, groups: Any) -> Any:
+        """Fit, and return the row names."""
+        wanted = whole_number("n_components", self.n_components, 1, "auto")
+        count, spare = (1, components.CANDIDATES - 1) if wanted == "auto" else (wanted, self._spare_components())
+        with serial_blas:
+            problem, inputs = self._pose(X, groups)
+            fit, runtime = fit_problem(problem, count, spare), problem.runtime
+            kept = components.informative(fit) if wanted == "auto" else np.arange(count)
+            self._adopt(fit, kept, inputs.columns)
+            self._remember_columns(X, inputs)
+            self.embedding_ = self._embed()
+        self._describe()
+        self.support_, self.timings_, self.metadata_ = support(self.embedding_), dict(runtime.timings), {}
+        advice.check_support(self.support_, fit.core)
+        runtime.log(f"done in {sum(runtime.timings.values()):.1f} s")
+        return inputs.index
+
+    def _embed(self) -> Array:
+        return self._coordinates(self._fit.on_every_row())
+
+    def _adopt(self, fit: Fit, kept: Array, view_features: list[list[str] | None]) -> None:
+        self._fit, self._kept, self._view_features, self._cache = fit, kept, view_features, dict[str, Any]()
+        self.n_components_, self.excluded_ = len(kept), fit.excluded
+
+    def _remember_columns(self, X: Any, inputs: Inputs) -> None:
+        is_one_matrix = hasattr(X, "shape")
+        self.n_features_in_ = X.shape[1] if is_one_matrix else sum(matrix.shape[1] for matrix in inputs.matrices)
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "iloc") and all(isinstance(column, str) for column in X.columns):
+            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn the embedding of ``X``. With ``groups``, one label a sample, neighbours come only from other groups."""
+        self._fit_to(X, groups)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
+        """Fit, and return ``embedding_``: (n_samples, n_components), in the order of the input."""
+        index = self._fit_to(X, groups)
+        return self._labelled(self.embedding_.copy(), index)
+
+    def _read_new(self, X: Any) -> Inputs:
+        check_is_fitted(self)
+        references, names = self._fit.references, getattr(self, "feature_names_in_", None)
+        if names is not None and hasattr(X, "iloc"):
+            X = _in_fitted_order(X, list(names), "X")
+        if len(getattr(X, "shape", ())) == 2 and X.shape[1] != self.n_features_in_:
+            raise _wrong_width("X", X.shape[1], type(self).__name__, self.n_features_in_)
+        views = self._split(X)
+        if len(views) != len(references):
+            raise ValueError(f"the model has {len(references)} views but got {len(views)}: use None for a missing one")
+        for position, features in enumerate(self._view_features):
+            if features and hasattr(views[position], "columns"):
+                views[position] = _in_fitted_order(views[position], features, view_name(position, len(views)))
+        inputs = read_inputs(views, [reference.geometry.metric for reference in references], len(self._fit.slots))
+        for position, (matrix, reference) in enumerate(zip(inputs.matrices, references, strict=True)):
+            if matrix is not None and matrix.shape[1] != reference.n_features:
+                name = view_name(position, len(views))
+                raise _wrong_width(name, matrix.shape[1], type(self).__name__, reference.n_features)
+        return inputs
+
+    def _place(self, matrices: list[Any]) -> Array:
+        with serial_blas:
+            return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False)))
+
+    def transform(self, X: Any) -> Any:
+        """Place new samples in the fitted coordinates. A row's place does not depend on the other rows."""
+        inputs = self._read_new(X)
+        return self._labelled(self._place(inputs.matrices), inputs.index)
+
+    def _labelled(self, coordinates: Array, index: Any) -> Any:
+        # scikit-learn finds no index in a list of tables, but keeps that of a table we return.
+        output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        if output != "pandas" or index is None:
+            return coordinates
+        import pandas as pd
+
+        return pd.DataFrame(coordinates, index, self.get_feature_names_out())
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Names for the coordinates, such as ``diffusionmap0``."""
+        check_is_fitted(self)
+        return np.array([f"{type(self).__name__.lower()}{i}" for i in range(self.n_components_)], dtype=object)
+
+    def _positions(self, rows: Any, name: str) -> Array:
+        check_is_fitted(self)
+        return row_numbers(rows, len(self._fit.slots), name)
+
+    def _walk_distances(self, rows: Any, cols: Any, n_steps: float, weights: Array | None = None) -> Array:
+        rows, cols, fit = self._positions(rows, "rows"), self._positions(cols, "cols"), self._fit
+        propagation.check_output_size(len(rows), len(cols))
+        n_steps = number("n_steps", n_steps, 0)
+        return propagation.walk_distances(fit.core.operator, fit.starts(rows), fit.starts(cols), n_steps, weights)
+
+    def propagate(self, rows: Any, n_steps: float = 1) -> Array:
+        """Where walks from ``rows`` are after ``n_steps`` rounds, eq. (26): (len(rows), n_samples).
+
+        With two views, 2.5 stops midway through a round, eq. (25). Excluded samples receive nothing.
+        """
+        rows, n_steps = self._positions(rows, "rows"), number("n_steps", n_steps, 0)
+        fit, n = self._fit, len(self._fit.slots)
+        propagation.check_output_size(len(rows), n)
+        return propagation.propagate(fit.core.operator, fit.starts(rows), n_steps, fit.core.rows, n)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int = 10, return_distance: bool = True) -> Any:
+        """The nearest fitted samples in the embedding: (distances, indices), each (n_queries, n_neighbors).
+
+        With no ``X`` the queries are the fitted samples, and none is its own neighbour.
+        """
+        check_is_fitted(self)
+        n, k = len(self.embedding_), whole_number("n_neighbors", n_neighbors, 1)
+        if k > n - (X is None):
+            raise ValueError(f"n_neighbors={k} is too many for {n} fitted samples")
+        index = build_index(self.embedding_.astype(np.float32), "euclidean", self._fit.seed, self._fit.runtime)
+        if X is None:
+            graph = index.graph(k, Barrier.among(np.arange(n)))
+        else:
+            graph = index.query(self._place(self._read_new(X).matrices).astype(np.float32), k)
+        indices = graph.indices.astype(np.intp)
+        return (graph.distances.astype(np.float64), indices) if return_distance else indices
+
+    def _state(self) -> dict[str, Any]:
+        from sparse_ad.fit_state import fit_state
+
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "fit": fit_state(self._fit),
+            "kept": self._kept,
+            "embedding": self.embedding_,
+            "view_features": self._view_features,
+            "n_features": self.n_features_in_,
+            "feature_names": None if names is None else list(names),
+            "timings": self.timings_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        from sparse_ad.fit_state import restore_fit
+
+        self._adopt(restore_fit(state["fit"], self._runtime()), state["kept"], state["view_features"])
+        self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
+        self.support_ = support(self.embedding_)
+        if state["feature_names"] is not None:
+            self.feature_names_in_ = np.asarray(state["feature_names"], dtype=object)
+        self._describe()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _in_fitted_order(table: Any, fitted: list[str], name: str) -> Any:
+    if list(table.columns) == fitted or not all(isinstance(column, str) for column in table.columns):
+        return table
+    if odd := sorted(set(fitted) ^ set(table.columns)):
+        raise ValueError(f"the feature names of {name} differ from those in the fit: {', '.join(odd[:5])}")
+    return table[fitted]
+
+
+def _wrong_width(name: str, width: int, estimator: str, expected: int) -> ValueError:
+    return ValueError(f"{name} has {width} features, but {estimator} is expecting {expected} features as input.")

@@ -1,0 +1,54 @@
+"""What every neighbour search takes and returns."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sparse_ad.runtime import Runtime
+
+
+class Graph(NamedTuple):
+    """Each row's neighbours, nearest first, without itself. Short rows end in -1 and infinity."""
+
+    indices: np.ndarray  # (n, k) int32
+    distances: np.ndarray  # (n, k) float32
+    locality: np.ndarray | None = None  # an order of the rows that keeps neighbours in cache
+
+    @classmethod
+    def empty(cls, n: int, k: int, runtime: Runtime) -> "Graph":
+        return cls(runtime.empty((n, k), np.int32), runtime.empty((n, k), np.float32))
+
+
+class Barrier(NamedTuple):
+    """Pairs that are never neighbours: those of one group, or within ``window`` positions."""
+
+    positions: np.ndarray  # (n,) int32
+    groups: np.ndarray  # (n,) int32
+    window: int
+
+    @classmethod
+    def among(cls, rows: np.ndarray, groups: np.ndarray | None = None, window: int = 0) -> "Barrier":
+        """With neither groups nor a window, only a row and itself are barred."""
+        positions = np.ascontiguousarray(rows, dtype=np.int32)
+        return cls(positions, positions if groups is None else groups[rows].astype(np.int32), int(window))
+
+    @property
+    def bars_only_self(self) -> bool:
+        return self.window == 0 and self.groups is self.positions
+
+
+def kernel_bars(barrier: Barrier | None) -> tuple[np.ndarray, np.ndarray, int]:
+    """A barrier as kernels take it: a window of -1 spares them the look-ups."""
+    if barrier is None or barrier.bars_only_self:
+        return np.empty(0, np.int32), np.empty(0, np.int32), -1
+    return barrier.positions, barrier.groups, barrier.window
+
+
+class Index(Protocol):
+    """A search among fixed reference rows."""
+
+    def graph(self, k: int, barrier: Barrier) -> Graph:
+        """The reference rows' neighbours among themselves."""
+
+    def query(self, points: Any, k: int) -> Graph:
+        """New rows' neighbours. A row's result does not depend on the other rows."""

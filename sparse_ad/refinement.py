@@ -1,0 +1,43 @@
+"""Distances at a long time, and the diffusion map of them: step 5 of Algorithm 1."""
+
+import warnings
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.diffusion_map import DiffusionMap
+from sparse_ad.engine import Fit
+from sparse_ad.errors import DataWarning
+from sparse_ad.selection.shape import NO_GAP
+
+COORDINATES = 10  # that carry the distances at a long time
+LANDMARKS, LANDMARK_NEIGHBORS = 1000, 20  # the kernel spans a fixed share of the data, however large n is
+
+
+def long_time_weights(values: Array) -> Array:
+    """``λ^(t/2)`` for the first eigenvalues of Q, at a time t of 1 or more.
+
+    By then the last weighs at most 0.1, so those left out do not matter, and the first that decays at
+    all weighs at most ``exp(-1/2)``, so that distances keep growing out to the farthest pairs.
+    """
+    rates = -0.5 * np.log(np.clip(values[:COORDINATES], 1e-300, 1))
+    decaying = rates[rates > NO_GAP]
+    time = max(1, np.log(10) / decaying[-1], 0.5 / decaying[0]) if len(decaying) else 1
+    return np.exp(-time * np.where(rates > NO_GAP, rates, 0))
+
+
+def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -> DiffusionMap:
+    """Algorithm 2 on landmarks, whose ``transform`` takes the weighted eigenfunctions."""
+    n, count = len(fit.functions), max(LANDMARKS, 10 * n_components)
+    landmarks = np.argsort(fit.core.rows)[np.sort(np.random.default_rng(fit.seed).permutation(n)[:count])]
+    share = max(kernel.n_neighbors for kernel in fit.core.kernels) / n
+    refiner = DiffusionMap(
+        n_components,
+        n_neighbors=max(LANDMARK_NEIGHBORS, round(share * len(landmarks))),
+        self_loops=self_loops,
+        robust=False,
+        n_jobs=fit.runtime.n_threads,
+        random_state=fit.seed,
+    )
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own coordinates
+        return refiner.set_output(transform="default").fit(fit.functions[landmarks, : len(weights)] * weights)

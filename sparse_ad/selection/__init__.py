@@ -1,0 +1,1 @@
+"""Which samples shape a fit. The others are placed afterwards, by extension."""

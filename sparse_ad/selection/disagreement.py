@@ -1,0 +1,59 @@
+"""Samples whose views do not belong together, and so are shortcuts across the common variable."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import sparse
+
+from sparse_ad._simd import LANES
+from sparse_ad.operators import Operator
+from sparse_ad.solver.spectrum import Spectrum
+
+THRESHOLD = 6.0  # times the mismatch that is usual nearby; on a line, 3 standard deviations are 5.7
+FLOOR = 0.01  # mismatches below this share of the embedding's size are all alike
+HARMLESS = 0.1  # flagged samples that hold less of the summed squared mismatch than this bend nothing
+
+
+def _mismatch(landings: list[Array], seen: Array | None = None) -> Array:
+    """How far apart the views' steps land: for two views, ``‖(P₁U)ᵢ − (P₂U)ᵢ‖``."""
+    stack = np.stack(landings)
+    weights = np.ones((len(stack), 1), stack.dtype) if seen is None else seen.astype(stack.dtype)
+    count = np.maximum(weights.sum(axis=0), 1)
+    stack -= stack.sum(axis=0) / count[:, None]
+    squares = (np.einsum("vij,vij->vi", stack, stack) * weights).sum(axis=0)
+    return np.sqrt(2 * squares / np.maximum(count - 1, 1))
+
+
+class Disagreement:
+    """Each sample's mismatch on the leading eigenvectors, over what is usual among its neighbours."""
+
+    def __init__(self, operator: Operator, estimate: Spectrum) -> None:
+        runtime, n = operator.runtime, len(estimate.vectors)
+        # A high power of the eigenvalues mutes the vectors that hold no common variable.
+        weights = np.maximum(estimate.values[:LANES], 1e-9) ** 4
+        weights *= np.sqrt(n) / np.linalg.norm(weights)
+        self.probes = runtime.empty((n, LANES), np.float32)
+        np.multiply(estimate.vectors[:, :LANES], weights.astype(np.float32), out=self.probes)
+        landings = [walk.average(self.probes, runtime) for walk in operator.walks]
+        self.mismatch = np.concatenate(runtime.blocks(lambda part: _mismatch([x[part] for x in landings]), n, 8192))
+        self._logs = np.log(self.mismatch + FLOOR, dtype=np.float64)
+        self.scores = self._relative(self.mismatch, (w.sums(self._logs, runtime) / w.degree for w in operator.walks))
+
+    @staticmethod
+    def _relative(mismatch: Array, usual_logs: Iterable[Array]) -> Array:
+        # The calmest view counts: all of a frozen block's neighbours in the frozen view disagree too.
+        return (mismatch / np.exp(np.min(list(usual_logs), axis=0))).astype(np.float32)
+
+    def flagged(self) -> Array:
+        """The samples to leave out, worst first; none if together they do no harm."""
+        rows = np.flatnonzero(self.scores > THRESHOLD)
+        if np.sum(self.mismatch[rows] ** 2) < HARMLESS * np.sum(self.mismatch**2):
+            return rows[:0]
+        return rows[np.argsort(-self.scores[rows], kind="stable")]
+
+    def of_others(self, steps: list[sparse.csr_array]) -> Array:
+        """Scores of samples outside the fit, from their first steps into it."""
+        seen = np.array([np.diff(step.indptr) > 0 for step in steps])
+        usual = (np.where(has_view, step @ self._logs, np.inf) for step, has_view in zip(steps, seen, strict=True))
+        return self._relative(_mismatch([step @ self.probes for step in steps], seen), usual)

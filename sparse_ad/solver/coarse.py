@@ -1,0 +1,117 @@
+"""The coarse level: a small Laplacian that orders the samples, starts the solver and preconditions it."""
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
+
+from sparse_ad._jit import kernel
+from sparse_ad._simd import LANES, load, multiply_add, splat, store
+from sparse_ad.operators import Operator, views_in_turn
+from sparse_ad.solver.aggregates import aggregate, coarsen, members_by_label, summed_graph
+from sparse_ad.walk import BLOCK_ROWS
+
+SHIFT = 1e-12  # makes the Laplacian invertible; far below any gap that float64 resolves
+NEGLIGIBLE = 1e-8  # a link that carries less than this share of an aggregate's mass joins nothing
+FLOPS_PER_SAMPLE = 20_000  # allowed for the factorisation, as estimated from its envelope
+
+
+@kernel
+def _restrict(x: Array, trivial: Array, bounds: Array, out: Array, start: int, stop: int) -> None:
+    width = x.shape[1]
+    for label in range(start, stop):
+        for column in range(0, width, LANES):
+            total = splat(0, x)
+            for row in range(bounds[label], bounds[label + 1]):
+                total = multiply_add(splat(trivial[row], x), load(x, row * width + column), total)
+            store(out, label * width + column, total)
+
+
+@kernel
+def _add_prolonged(coarse: Array, trivial: Array, bounds: Array, x: Array, start: int, stop: int) -> None:
+    width = x.shape[1]
+    for label in range(start, stop):
+        for column in range(0, width, LANES):
+            value = load(coarse, label * width + column)
+            for row in range(bounds[label], bounds[label + 1]):
+                place = row * width + column
+                store(x, place, multiply_add(splat(trivial[row], x), value, load(x, place)))
+
+
+def _banded_order(graph: sparse.csr_array) -> tuple[Array, float]:
+    """An order that keeps edges short, and the flops of a Cholesky factorisation in that order."""
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    place, edges = np.argsort(order), graph.tocoo()
+    reach = np.zeros(len(order), np.int64)
+    np.maximum.at(reach, edges.row, place[edges.row] - place[edges.col])
+    return order, float(np.sum(reach.astype(float) ** 2))
+
+
+class CoarseLevel:
+    """Aggregates Z and their Laplacian L. Its methods expect the samples to be put in ``order`` first."""
+
+    def __init__(self, operator: Operator) -> None:
+        runtime = self.runtime = operator.runtime
+        views = views_in_turn(operator)
+        graphs = [operator.walks[view].csr for view in views]
+        labels = aggregate(graphs[0], graphs[1 % len(graphs)], runtime)
+        graph = summed_graph(graphs, [operator.edge_factors[view] for view in views], labels, runtime)
+        order, flops = _banded_order(graph)
+        # A graph that fills in this badly has a high dimension, so a wide gap, and needs less help.
+        while flops > 1e9 + FLOPS_PER_SAMPLE * len(labels):
+            merged, graph = coarsen(graph, runtime)
+            labels, (order, flops) = merged[labels], _banded_order(graph)
+        self.order, self.bounds = members_by_label(np.argsort(order).astype(np.int32)[labels])
+        self.trivial = operator.trivial[self.order]
+        self.mass = np.add.reduceat(self.trivial**2, self.bounds[:-1])
+        graph = graph[order][:, order]
+        self.laplacian = sparse.diags_array(graph.sum(axis=1)) - graph
+        shifted = (self.laplacian + sparse.diags_array(SHIFT * self.mass)).tocsc()
+        self._factor = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        self._block_labels = max(1, 4 * BLOCK_ROWS * len(self.mass) // len(labels))
+
+    def piece_sizes(self) -> Array:
+        """For each sample, the number of samples in its connected piece of the joint graph."""
+        edges = self.laplacian.tocoo()
+        real = -edges.data > NEGLIGIBLE * np.minimum(self.mass[edges.row], self.mass[edges.col])
+        graph = sparse.csr_array((edges.data[real], (edges.row[real], edges.col[real])), edges.shape)
+        pieces, sizes = connected_components(graph, directed=False)[1], np.diff(self.bounds)
+        return np.repeat(np.bincount(pieces, sizes).astype(np.int32)[pieces], sizes)
+
+    def _solve(self, right: Array) -> Array:
+        """``L⁺ right``, free of the trivial vector."""
+        right = right - np.outer(self.mass, right.sum(axis=0) / self.mass.sum())
+        solution = self._factor.solve(right)
+        return solution - self.mass @ solution / self.mass.sum()
+
+    def slow_modes(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Rough lowest eigenpairs of L, by block inverse iteration, which misses no repeated eigenvalue."""
+        root = np.sqrt(self.mass)[:, None]
+        basis = rng.standard_normal((len(root), min(count, len(root) - 1)))
+        for _ in range(4):
+            basis = linalg.qr(np.c_[root, root * self._solve(root * basis)], mode="economic")[0][:, 1:]
+        modes = basis / root
+        gaps, rotation = np.linalg.eigh(modes.T @ (self.laplacian @ modes))
+        return gaps, modes @ rotation
+
+    def add_prolonged(self, coarse: Array, x: Array) -> None:
+        """``x += Z coarse``"""
+        coarse = np.ascontiguousarray(coarse, x.dtype)
+        self.runtime.blocks(
+            lambda part: _add_prolonged(coarse, self.trivial, self.bounds, x, part.start, part.stop),
+            len(coarse),
+            self._block_labels,
+        )
+
+    def precondition(self, residuals: Array, gain: float) -> Array:
+        """Add ``gain Z L⁺ Z' r`` to each column r, and return its product with r."""
+        sums = np.empty((len(self.mass), residuals.shape[1]), residuals.dtype)
+        self.runtime.blocks(
+            lambda part: _restrict(residuals, self.trivial, self.bounds, sums, part.start, part.stop),
+            len(sums),
+            self._block_labels,
+        )
+        correction = gain * self._solve(sums.astype(np.float64))
+        self.add_prolonged(correction, residuals)
+        return np.abs(np.einsum("ij,ij->j", sums, correction))

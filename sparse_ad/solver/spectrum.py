@@ -1,0 +1,46 @@
+"""What the eigensolvers return."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.errors import ConvergenceError
+from sparse_ad.operators import Operator
+from sparse_ad.walk import as_block
+
+
+class Spectrum(NamedTuple):
+    """Leading eigenpairs after the trivial one, in descending order."""
+
+    values: Array
+    vectors: Array  # (n, count), of unit norm
+    residuals: Array  # ‖A u − λ u‖
+
+    def head(self, count: int) -> "Spectrum":
+        return Spectrum(self.values[:count], self.vectors[:, :count], self.residuals[:count])
+
+
+def measured(operator: Operator, vectors: Array) -> Spectrum:
+    """The eigenvalues and residuals that go with unit ``vectors``, from a fresh product."""
+    runtime, count = operator.runtime, vectors.shape[1]
+    block = as_block(vectors, vectors.dtype, runtime)
+    image = operator.product(block)(block, runtime.empty(block.shape, block.dtype))
+
+    def losses(part: slice) -> Array:
+        return np.einsum("ij,ij->j", block[part], block[part] - image[part])[:count]
+
+    gaps = np.sum(runtime.blocks(losses, len(block), 8192), axis=0, dtype=np.float64)
+
+    def errors(part: slice) -> Array:
+        error = (block[part] - image[part])[:, :count] - gaps * vectors[part]
+        return np.einsum("ij,ij->j", error, error)
+
+    return Spectrum(1 - np.maximum(gaps, 0), vectors, np.sqrt(np.sum(runtime.blocks(errors, len(block), 8192), axis=0)))
+
+
+def not_converged(solver: str, detail: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"the {solver} eigensolver did not converge: {detail}. The leading eigenvalues are too close to "
+        "each other. Raise n_neighbors or n_steps, ask for fewer components, or try the other eigen_solver"
+    )

@@ -1,0 +1,99 @@
+"""One view, from its data to its walk."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparse_ad.errors import DataWarning
+from sparse_ad.geometry import Geometry, block_rows, present_rows, read_rows
+from sparse_ad.kernel import Kernel
+from sparse_ad.neighbors import Barrier, Index
+from sparse_ad.runtime import Runtime
+from sparse_ad.settings import Settings, ViewSettings
+from sparse_ad.walk import Walk
+
+# With a fixed bandwidth, n_neighbors="auto" lists neighbours down to a weight of exp(-9), in at most so many edges.
+KERNEL_REACH, MAX_AUTO_EDGES = 9.0, 10**8
+
+
+@dataclass
+class View:
+    name: str
+    data: Any
+    settings: ViewSettings
+    present: np.ndarray  # False where a sample lacks this view
+    geometry: Geometry
+
+    @classmethod
+    def prepare(cls, name: str, data: Any, settings: ViewSettings, allow_missing: bool, runtime: Runtime) -> "View":
+        """Check the data and learn its scaling."""
+        n, is_precomputed = data.shape[0], settings.metric == "precomputed"
+        if n < 2:
+            raise ValueError(f"{name} has 1 sample, and an embedding needs at least 2")
+        if is_precomputed and data.shape[1] != n:
+            raise ValueError(
+                f"{name} has shape {data.shape}, but metric='precomputed' takes an n x n matrix of distances "
+                "or a tuple (indices, distances)"
+            )
+        present = present_rows(data, name, settings.metric, allow_missing, runtime)
+        rows = np.flatnonzero(present)
+        if len(rows) < 2:
+            raise ValueError(f"{name} is missing for all but {len(rows)} of the samples")
+        if not is_precomputed and _all_equal(data, rows):
+            raise ValueError(f"{name} has all its rows equal, so it says nothing about the samples")
+        return cls(name, data, settings, present, Geometry.learn(data, rows, settings.metric, settings.scale, runtime))
+
+    @property
+    def is_precomputed(self) -> bool:
+        return self.geometry.metric == "precomputed"
+
+    @property
+    def can_search_subsets(self) -> bool:
+        return not (self.is_precomputed and sparse.issparse(self.data))
+
+    def walk(
+        self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
+    ) -> tuple[Kernel, Walk]:
+        """The kernel and walk among ``rows``, which must ascend."""
+        geometry, epsilon = self.geometry, self.settings.epsilon
+        epsilon = epsilon and epsilon / geometry.unit / geometry.unit
+        with runtime.stage("neighbours", f"{self.name}, {len(rows):,} samples"):
+            points = geometry.points(self.data, rows, runtime)
+            index = geometry.index(points, rows, settings.seed, runtime)
+            k = min(self.settings.least_neighbors, len(rows) - 1)
+            if epsilon and self.settings.n_neighbors == "auto":
+                k = self._neighbors_within_kernel(index, points, k, epsilon)
+            graph = geometry.in_metric(index.graph(k, Barrier.among(rows, groups, settings.exclude_window)))
+            del index, points
+        if (graph.indices[:, 0] < 0).all():
+            raise ValueError(f"{self.name} gives no sample a neighbour: check exclude_window, groups or its distances")
+        with runtime.stage("kernel", self.name):
+            kernel = Kernel.fit(graph, min(k, self.settings.bandwidth_neighbor or max(1, k // 2)), epsilon)
+            return kernel, kernel.walk(graph, settings.self_loops, settings.alpha, runtime)
+
+    def _neighbors_within_kernel(self, index: Index, points: Any, k: int, epsilon: float) -> int:
+        n = points.shape[0]
+        probes, most = points[:: n // 256 + 1], min(n - 1, max(k, MAX_AUTO_EDGES // n))
+        while True:
+            exponents = self.geometry.in_metric(index.query(probes, min(most, 2 * k))).distances ** 2 / epsilon
+            needed = int((exponents < KERNEL_REACH).sum(axis=1).max())
+            if needed < exponents.shape[1] or exponents.shape[1] == n - 1:
+                return max(k, needed)
+            k = exponents.shape[1]
+            if k == most:
+                message = f"the bandwidth of {self.name} spans more than {k} neighbours, and is cut off there"
+                warnings.warn(f"{message}. Narrow it, or set n_neighbors", DataWarning, stacklevel=2)
+                return k
+
+
+def _all_equal(data: Any, rows: np.ndarray) -> bool:
+    first, step = read_rows(data, rows[:1]), min(1024, block_rows(data))
+    for start in range(0, len(rows), step):
+        block = read_rows(data, rows[start : start + step])
+        differences = (block != first[np.zeros(block.shape[0], int)]) if sparse.issparse(block) else block != first
+        if differences.sum():
+            return False
+    return True
