@@ -70,6 +70,9 @@ class Problem:
         settings, runtime = self.settings, self.runtime
         pairs = [view.walk(rows, self.groups, settings, runtime) for view in self.views]
         kernels, walks = [kernel for kernel, _ in pairs], [walk for _, walk in pairs]
+        if settings.anchor:
+            chain = rounds_for("given", walks)[0][:: 1 if settings.anchor == "first" else -1]
+            return Core(rows, kernels, AlternatingOperator(walks, [chain], 1, runtime))
         if settings.order is None:
             return Core(rows, kernels, DiffusionOperator(walks, runtime))
         operator = AlternatingOperator(walks, rounds_for(settings.order, walks), settings.n_steps, runtime)

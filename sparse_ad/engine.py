@@ -72,12 +72,12 @@ class Fit:
             functions = np.vstack([functions, self.outside.place(landing, functions)])
         return np.take(functions, self.slots, axis=0).astype(np.float64, copy=False)
 
-    def place(self, views: list[Any], allow_missing: bool) -> Array:
+    def place(self, views: list[Any], allow_missing: bool, noun: str = "view") -> Array:
         """The eigenfunctions on new samples. A view may be None."""
         n = next(view.shape[0] for view in views if view is not None)
         present = []
         for position, (view, reference) in enumerate(zip(views, self.references, strict=True)):
-            name, metric = view_name(position, len(views)), reference.geometry.metric
+            name, metric = view_name(position, len(views), noun), reference.geometry.metric
             given = view is not None
             present.append(
                 present_rows(view, name, metric, allow_missing, self.runtime) if given else np.zeros(n, bool)
@@ -107,12 +107,17 @@ def _require_a_view(present: list[Array]) -> None:
 
 
 def pose_problem(
-    matrices: list[Any], view_settings: list[ViewSettings], settings: Settings, runtime: Runtime, groups: Array | None
+    matrices: list[Any],
+    view_settings: list[ViewSettings],
+    settings: Settings,
+    runtime: Runtime,
+    groups: Array | None,
+    noun: str = "view",
 ) -> Problem:
     """Check the views and learn their scaling."""
     with runtime.stage("checks"):
         views = [
-            View.prepare(view_name(position, len(matrices)), matrix, own, settings.allow_missing, runtime)
+            View.prepare(view_name(position, len(matrices), noun), matrix, own, settings.allow_missing, runtime)
             for position, (matrix, own) in enumerate(zip(matrices, view_settings, strict=True))
         ]
         _require_a_view([view.present for view in views])

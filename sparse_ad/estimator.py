@@ -44,6 +44,8 @@ class Embedder(TransformerMixin, Savable):
     """Subclasses say how input is cut into views, and how eigenfunctions become coordinates."""
 
     n_components: int | str
+    _noun = "view"  # what errors call one of the inputs
+    metadata_: dict[str, Any]
 
     def _split(self, X: Any) -> list[Any]:
         raise NotImplementedError
@@ -61,9 +63,9 @@ class Embedder(TransformerMixin, Savable):
     def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
         params, views = self.get_params(), self._split(X)
         settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
-        inputs = read_inputs(views, [own.metric for own in own_settings])
+        inputs = read_inputs(views, [own.metric for own in own_settings], noun=self._noun)
         codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
-        return pose_problem(inputs.matrices, own_settings, settings, self._runtime(), codes), inputs
+        return pose_problem(inputs.matrices, own_settings, settings, self._runtime(), codes, self._noun), inputs
 
     def _fit_to(self, X: Any, groups: Any) -> Any:
         """Fit, and return the row names."""
@@ -119,16 +121,17 @@ class Embedder(TransformerMixin, Savable):
         for position, features in enumerate(self._view_features):
             if features and hasattr(views[position], "columns"):
                 views[position] = _in_fitted_order(views[position], features, view_name(position, len(views)))
-        inputs = read_inputs(views, [reference.geometry.metric for reference in references], len(self._fit.slots))
+        metrics = [reference.geometry.metric for reference in references]
+        inputs = read_inputs(views, metrics, len(self._fit.slots), self._noun)
         for position, (matrix, reference) in enumerate(zip(inputs.matrices, references, strict=True)):
             if matrix is not None and matrix.shape[1] != reference.n_features:
-                name = view_name(position, len(views))
+                name = view_name(position, len(views), self._noun)
                 raise _wrong_width(name, matrix.shape[1], type(self).__name__, reference.n_features)
         return inputs
 
     def _place(self, matrices: list[Any]) -> Array:
         with serial_blas:
-            return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False)))
+            return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False), self._noun))
 
     def transform(self, X: Any) -> Any:
         """Place new samples in the fitted coordinates. A row's place does not depend on the other rows."""

@@ -80,11 +80,11 @@ def as_matrix(data: Any, name: str) -> Any:
     return data
 
 
-def view_name(position: int, n_views: int) -> str:
-    return "X" if n_views == 1 else f"view {position}"
+def view_name(position: int, n_views: int, noun: str = "view") -> str:
+    return "X" if n_views == 1 else f"{noun} {position}"
 
 
-def _align(views: list[Any]) -> tuple[list[Any], Any]:
+def _align(views: list[Any], noun: str) -> tuple[list[Any], Any]:
     """Put tables in the row order of the first."""
     tables = [position for position, view in enumerate(views) if _is_table(view)]
     if not tables:
@@ -94,7 +94,7 @@ def _align(views: list[Any]) -> tuple[list[Any], Any]:
         other = views[position].index
         if other.equals(index):
             continue
-        pair = f"view {tables[0]} and view {position}"
+        pair = f"{noun} {tables[0]} and {noun} {position}"
         if not (index.is_unique and other.is_unique):
             raise ValueError(f"{pair} list their rows differently, and repeated row names cannot be aligned")
         if len(odd := index.symmetric_difference(other, sort=False)):
@@ -136,14 +136,14 @@ def list_views(X: Any) -> list[Any]:
     return list(X)
 
 
-def read_inputs(views: list[Any], metrics: list[str], n_fitted: int | None = None) -> Inputs:
+def read_inputs(views: list[Any], metrics: list[str], n_fitted: int | None = None, noun: str = "view") -> Inputs:
     """Align and check the views. ``n_fitted`` is given for new samples, which may lack views."""
-    views, index = _align(views)
+    views, index = _align(views, noun)
     matrices, columns = [], []
     for position, (view, metric) in enumerate(zip(views, metrics, strict=True)):
-        name = view_name(position, len(views))
+        name = view_name(position, len(views), noun)
         if view is None and n_fitted is None:
-            raise ValueError(f"{name} is None: a fit needs every view")
+            raise ValueError(f"{name} is None: a fit needs every {noun}")
         if metric == "precomputed" and _is_neighbor_lists(view):
             view = _lists_to_csr(view, name, n_fitted)
         elif metric == "precomputed" and _is_table(view) and n_fitted is None and set(view.columns) == set(view.index):
@@ -153,10 +153,10 @@ def read_inputs(views: list[Any], metrics: list[str], n_fitted: int | None = Non
         columns.append(names if names and all(isinstance(column, str) for column in names) else None)
     lengths = {position: matrix.shape[0] for position, matrix in enumerate(matrices) if matrix is not None}
     if not lengths:
-        raise ValueError("every view is None: give at least one")
+        raise ValueError(f"every {noun} is None: give at least one")
     if len(set(lengths.values())) > 1:
-        listing = ", ".join(f"view {position} has {length}" for position, length in lengths.items())
-        raise ValueError(f"the views must have the same number of rows, but {listing}")
+        listing = ", ".join(f"{noun} {position} has {length}" for position, length in lengths.items())
+        raise ValueError(f"the {noun}s must have the same number of rows, but {listing}")
     return Inputs(matrices, columns, index)
 
 

@@ -21,7 +21,7 @@ def whole_number(name: str, value: Any, least: int, *words: Any) -> Any:
 
 
 def number(name: str, value: Any, least: float, most: float = np.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or np.isinf(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value == np.inf:
         limits = f"from {least} to {most}" if most < np.inf else f"of at least {least}"
         raise ValueError(f"{name} must be a finite number {limits}, not {value!r}")
     return float(value)
@@ -98,6 +98,7 @@ class Settings:
     allow_missing: bool = False
     eigen_solver: str = "auto"
     seed: int = 0
+    anchor: str | None = None  # the views are snapshots in time, and walks set out from the "first" or the "last"
 
     def __post_init__(self) -> None:
         if self.order is not None:
