@@ -42,7 +42,10 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "source",
-    ["a:b.npy", "a.npz:x", "sparse.npz", "a.mat:x", "a.mat:s", "new.mat", "a.h5", "a.h5:/group/x", "a.zarr:x", "a.h5ad", "a.h5ad:X_pca", "a.h5ad:layers/twice", "cells.zarr", "a.h5mu:rna", "a.h5mu:rna/obsm/X_pca"],
+    [
+        *("a:b.npy", "a.npz:x", "sparse.npz", "a.mat:x", "a.mat:s", "new.mat", "a.h5", "a.h5:/group/x", "a.zarr:x"),
+        *("a.h5ad", "a.h5ad:X_pca", "a.h5ad:layers/twice", "cells.zarr", "a.h5mu:rna", "a.h5mu:rna/obsm/X_pca"),
+    ],
 )
 def test_arrays_are_found_by_name(folder, source):
     view = read_view(folder / source)

@@ -22,8 +22,10 @@ def dense_matrix(n_values, n_components, seed):
 
 
 @pytest.mark.parametrize("shape", [(5, 7, 1), (40, 50, 3), (700, 600, 3)])
-@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
-def test_equals_a_dense_matrix(shape, dtype):
+@pytest.mark.parametrize(("dtype", "compiled"), [("u1", False), ("u1", True), ("u2", False), ("f4", False)])
+def test_equals_a_dense_matrix(shape, dtype, compiled, monkeypatch):
+    if compiled:
+        monkeypatch.setattr(projection, "_WORTH_COMPILING", 0)
     frames = noise(3, *shape)
     frames[0] = 255  # the largest sums
     expected = frames.reshape(3, -1) @ dense_matrix(frames[0].size, 4, seed=3)
@@ -61,7 +63,7 @@ def test_rows_do_not_depend_on_batches_threads_or_ranges(monkeypatch):
     whole = FrameProjection().transform(frames, n_jobs=2)
     parts = [FrameProjection().transform(FrameStream(frames).part(*ends)) for ends in ((0, 7), (7, 300))]
     np.testing.assert_array_equal(np.concatenate(parts), whole)
-    monkeypatch.setattr(projection, "_BATCH_VALUES", 1)
+    monkeypatch.setattr(projection, "_BATCH", 1)
     np.testing.assert_array_equal(FrameProjection().transform(iter(frames), n_jobs=1), whole)
 
 

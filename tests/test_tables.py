@@ -50,6 +50,8 @@ FORMS = {
     "numeric ids": (with_first_column("PatientID", [f"0{n}7" for n in NUMBERS]), [f"0{n}7" for n in NUMBERS]),
     "ids as floats": (with_first_column("id", np.arange(12.0)), NUMBERS),
     "time": (with_first_column("Time (s)", np.arange(12) + 0.5), [f"{n}.5" for n in NUMBERS]),
+    "names last": (TABLE.reset_index()[["a", "b", "c", "cell"]].to_csv(index=False), IDS),
+    "frame numbers last": (TABLE.assign(Frame=range(12)).to_csv(index=False), NUMBERS),
     "ids last, beside row numbers": (TABLE.assign(sample_id=IDS).reset_index(drop=True).to_csv(), IDS),
 }
 

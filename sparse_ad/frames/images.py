@@ -49,8 +49,6 @@ def _read_image(path: str) -> np.ndarray:
 class ImageFiles(FrameSource):
     """One image file a frame, in natural order. Hidden files and files of other kinds are not frames."""
 
-    separate_files = True
-
     def __init__(self, paths: Iterable[str], name: str) -> None:
         images = (p for p in paths if p.lower().endswith(IMAGE_SUFFIXES) and not Path(p).name.startswith("."))
         self.paths = sorted(images, key=lambda path: _natural_key(_stem(path)))

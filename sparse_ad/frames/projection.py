@@ -7,11 +7,9 @@ of the implied matrix is still Gaussian and any two are uncorrelated, so distanc
 Saved models hold only the seed: the numbers drawn here must never change.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -22,44 +20,63 @@ from sparse_ad.frames.stream import FrameStream, describe_shape
 from sparse_ad.runtime import Runtime, serial_blas
 
 _BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
-_BATCH_VALUES = 1 << 21
-_FILES_PER_TASK = 32
+_BATCH = 64
+_MOST_DECODERS = 16  # each holds its own reference frames
+_WORTH_COMPILING = 2**32  # values in a stream; for fewer, loading Numba takes longer than it saves
 _ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
+_Projector = Callable[[Iterable[np.ndarray]], np.ndarray]
 
 
 class _Matrix:
     """The projection of frames of one size."""
 
-    def __init__(self, n_values: int, n_components: int, seed: int) -> None:
+    def __init__(self, n_values: int, n_components: int, seed: int, compiled: bool) -> None:
         random = np.random.RandomState(seed)  # unlike Generator, frozen across NumPy's releases
         self.width = min(n_values, _BUCKETS)
         # On this grid, sums of whole pixel values are exact in float64, whatever order BLAS adds them in.
         self.gaussian = np.round(random.standard_normal((self.width, n_components)) * 1024) / 1024
         bits = np.unpackbits(np.frombuffer(random.bytes((n_values + 7) // 8), np.uint8), count=n_values)
         self.flips = bits * np.uint8(255)
-        self.bias = self._fold(self.flips[None])
+        self.packed_flips = None
+        if compiled:
+            self.packed_flips = np.packbits(np.pad(bits, (0, -n_values % self.width)).reshape(-1, self.width), axis=0)
+        self.bias = self._fold(np.zeros(n_values, np.uint8))
 
-    def _fold(self, values: np.ndarray, signed: bool = False) -> np.ndarray:
-        """Sum value i of each frame into bucket i mod width, a cache-sized piece at a time."""
-        is_bytes = values.dtype == np.uint8
-        buckets = np.zeros((len(values), self.width))
-        for start in range(0, values.shape[1], _ROWS_PER_SUM * self.width):
-            columns = slice(start, start + _ROWS_PER_SUM * self.width)
-            piece, flips = values[:, columns], self.flips[columns]
-            if signed:
-                # x ^ 255 is 255 - x: a change of sign that stays in bytes, plus a bias that is removed later.
-                piece = piece ^ flips if is_bytes else piece * (flips.view(np.int8) | 1).astype("f4")
-            whole, rest = divmod(piece.shape[1], self.width)
-            rows = piece[:, : whole * self.width].reshape(len(values), whole, self.width)
-            buckets += rows.sum(axis=1, dtype=np.uint16 if is_bytes else np.float64)
-            buckets[:, :rest] += piece[:, whole * self.width :]
+    def _fold(self, frame: np.ndarray) -> np.ndarray:
+        """Sum value i, with its sign, into bucket i mod width, a cache-sized piece at a time.
+
+        For a byte, x ^ 255 is 255 - x: a change of sign that stays in bytes, plus a bias that is removed later.
+        """
+        values, is_bytes = frame.ravel(), frame.dtype == np.uint8
+        values.flags.writeable = False  # one compiled signature serves every decoder
+        buckets = np.zeros(self.width)
+        for start in range(0, len(values), step := _ROWS_PER_SUM * self.width):
+            piece, flips = values[start : start + step], self.flips[start : start + step]
+            if is_bytes and self.packed_flips is not None:
+                from sparse_ad.frames._fold import fold_bytes
+
+                fold_bytes(
+                    piece, self.packed_flips[start // (8 * self.width) :], sums := np.zeros(self.width, np.uint16)
+                )
+                buckets += sums
+                continue
+            piece = piece ^ flips if is_bytes else piece * (flips.view(np.int8) | 1).astype("f4")
+            rest = len(piece) % self.width
+            rows = piece[: len(piece) - rest].reshape(-1, self.width)
+            buckets += np.add.reduce(rows, axis=0, dtype=np.uint16 if is_bytes else np.float64)
+            buckets[:rest] += piece[rows.size :]
         return buckets
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        buckets = self._fold(values, signed=True)
-        if values.dtype == np.uint8:
-            buckets -= self.bias
-        return (buckets @ self.gaussian / np.sqrt(self.gaussian.shape[1])).astype("f4")
+    def project(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        """Each frame is folded as it is decoded, while it is still in the cache, and none is kept."""
+        buckets, count = np.empty((_BATCH, self.width)), 0
+        for count, frame in enumerate(frames, 1):
+            np.subtract(self._fold(frame), self.bias if frame.dtype == np.uint8 else 0, out=buckets[count - 1])
+        return (buckets[:count] @ self.gaussian / np.sqrt(self.gaussian.shape[1])).astype("f4")
+
+
+def _flatten(frames: Iterable[np.ndarray]) -> np.ndarray:
+    return np.array([frame.reshape(-1) for frame in frames], "f4")
 
 
 class FrameProjection:
@@ -127,16 +144,30 @@ class FrameProjection:
         """
         stream = frames if isinstance(frames, FrameStream) else FrameStream(frames)
         runtime = Runtime(n_jobs, verbose)
+        # Once glibc has freed a block this large, it reuses a frame's memory rather than return it to the kernel.
+        np.empty(30 * 2**20, np.uint8)
         with runtime.stage("reading frames", stream.name), serial_blas:
-            blocks = _run_in_order(self._tasks(stream), runtime.n_threads)
-            rows = runtime.progress(chain.from_iterable(blocks), "frames", stream.length)
-            first = next(rows := iter(rows))
-            return np.fromiter(chain([first], rows), ("f4", first.shape), stream.length or -1)
+            frames = stream.read(self.options)
+            first = next(frames)
+            project = self._projector(first, stream)
+            if stream.length is None:
+                batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
+                return np.concatenate(list(batches))
+            # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
+            n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
+            n_rounds = -(-stream.length // (n_parts * _BATCH))
+            starts = range(0, stream.length, size := n_rounds * _BATCH)
+            parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
+            parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
+            rows = np.empty((stream.length, self.n_components or first.size), "f4")
+            with ThreadPoolExecutor(len(parts)) as pool:
+                for done in runtime.progress(range(0, size, _BATCH), "frames", n_rounds):
+                    batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
+                    for start, batch in zip(starts, batches, strict=True):
+                        rows[start + done : start + done + len(batch)] = batch.reshape(-1, rows.shape[1])
+            return rows
 
-    def _tasks(self, stream: FrameStream) -> Iterator[Callable[[], np.ndarray]]:
-        """Pieces of work in the order of the frames. Separate files are decoded inside their piece."""
-        frames = stream.read(self.options)
-        first = next(frames)
+    def _projector(self, first: np.ndarray, stream: FrameStream) -> _Projector:
         if self.frame_shape is None:
             self.frame_shape = first.shape
         elif first.shape != self.frame_shape:
@@ -144,38 +175,12 @@ class FrameProjection:
                 f"{stream.name} has frames of {describe_shape(first.shape)}, "
                 f"but the projection was made for {describe_shape(self.frame_shape)}"
             )
-        matrix = _Matrix(first.size, self.n_components, self.seed) if self.n_components else None
-        batch_size = max(1, _BATCH_VALUES // max(first.size, 2 * _BUCKETS))
-
-        def project(batch: list[np.ndarray]) -> np.ndarray:
-            values = (np.array(batch) if len(batch) > 1 else batch[0]).reshape(len(batch), -1)
-            return matrix(values) if matrix else values.astype("f4")
-
-        def decode_and_project(part: FrameStream) -> np.ndarray:
-            return np.concatenate([project(batch) for batch in _batches(part.read(self.options), batch_size)])
-
-        if stream.source.separate_files:
-            for start in range(0, stream.length or 0, _FILES_PER_TASK):
-                yield partial(decode_and_project, stream.part(start, start + _FILES_PER_TASK))
-        else:
-            for batch in _batches(chain([first], frames), batch_size):
-                yield partial(project, batch)
+        if self.n_components is None:
+            return _flatten
+        compiled = (stream.length or 0) * first.size >= _WORTH_COMPILING
+        return _Matrix(first.size, self.n_components, self.seed, compiled).project
 
 
-def _batches(frames: Iterator[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
-    while batch := list(islice(frames, size)):
+def _batches(project: _Projector, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    while len(batch := project(islice(frames, _BATCH))):
         yield batch
-
-
-def _run_in_order(tasks: Iterator[Callable[[], np.ndarray]], n_threads: int) -> Iterator[np.ndarray]:
-    """Like a pool's map, but taking tasks only as fast as they are done, which bounds the frames held."""
-    if n_threads == 1:
-        yield from (task() for task in tasks)
-        return
-    with ThreadPoolExecutor(n_threads) as pool:
-        running: deque[Future[np.ndarray]] = deque()
-        for task in tasks:
-            running.append(pool.submit(task))
-            if len(running) > n_threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)

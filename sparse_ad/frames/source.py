@@ -17,7 +17,6 @@ class FrameSource:
     length: int | None = None
     #: Whether reading a range costs no more than its frames, so that ranges can go to different workers.
     seekable = True
-    separate_files = False
 
     def read(self, indices: range) -> Iterator[np.ndarray]:
         """The frames at rising ``indices``. One that cannot be read raises, and is never skipped."""

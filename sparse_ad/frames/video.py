@@ -61,7 +61,8 @@ class VideoFrames(FrameSource):
         converter = av.video.reformatter.VideoReformatter()
         index = indices.start if self.seekable else 0
         with self._open() as (container, track):
-            track.thread_type = "AUTO"
+            # Whole ranges on separate threads are quicker than one decoder's threads, where there can be ranges.
+            track.thread_type, track.thread_count = "AUTO", int(self.seekable)
             if track.codec_context.codec.intra_only:
                 # These paint over damage unless told not to. The others flag it, and would also stop at a sound seek.
                 track.codec_context.options = {"err_detect": "explode"}

@@ -21,6 +21,11 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
+def may_be_id(name: str) -> bool:
+    """Whether a column with this heading is an id, or could be, depending on its values."""
+    return is_id_name(name) or bool(_COUNTER_NAME.fullmatch(name))
+
+
 def escape_formula(text: str) -> str:
     """Keep a spreadsheet from running an id or a heading as a formula. Reading the table back undoes it."""
     is_risky = re.match(_FORMULA, text) and not re.fullmatch(r"[-+][\d.]+", text)
@@ -46,12 +51,18 @@ def find_id_columns(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[
     if choice is not None:
         chosen = find_column(names, choice)
         return [chosen, *(index for index in named if index != chosen)]
-    if 0 not in named and len(names) > 1 and _first_is_id(table, numbers, names, has_other=bool(named)):
-        named.insert(0, 0)
+    if len(names) > 1:
+        named += [i for i, name in enumerate(names) if i not in named and _counts_rows(name, numbers[i])]
+        if not named and not _is_text(table[0], numbers[0]):
+            texts = (i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O" and _is_text(table[i], numbers[i]))
+            named += [i for i in texts if table[i].is_unique][:1]
+        if 0 not in named and _first_is_id(table, numbers, names, has_other=bool(named)):
+            named.insert(0, 0)
 
     def rank(index: int) -> tuple[bool, bool]:
-        """Unique ids come first, and among them a real name before a saved row number."""
-        return not table[index].is_unique, bool(re.fullmatch(r"(?i)|index|unnamed.*|__index.*", names[index]))
+        """Unique ids come first, and among them a real name before a row number that pandas saved."""
+        is_saved = bool(re.fullmatch(r"(?i)|index|unnamed.*|__index.*", names[index])) and numbers[index].notna().all()
+        return not table[index].is_unique, is_saved
 
     return sorted(named, key=rank)
 
@@ -67,16 +78,24 @@ def find_column(names: list[str], wanted: str) -> int:
     raise ValueError(f"there is no single column {wanted!r}; the table has {choices}")
 
 
+def _is_text(cells: "pd.Series", numbers: "pd.Series") -> bool:
+    return (numbers.isna() & cells.notna() & ~cells.isin(MISSING)).sum() > numbers.notna().sum()
+
+
+def _counts_rows(name: str, numbers: "pd.Series") -> bool:
+    """Whether a column with a heading like "frame" or "time" does number the rows."""
+    if not (_COUNTER_NAME.fullmatch(name) and numbers.is_unique):
+        return False
+    return numbers.is_monotonic_increasing or bool((numbers % 1 == 0).all())
+
+
 def _first_is_id(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[str], has_other: bool) -> bool:
-    values = numbers[0].to_numpy(float)
-    is_text = np.isnan(values) & (table[0].notna() & ~table[0].isin(MISSING)).to_numpy()
-    if is_text.sum() > np.isfinite(values).sum() or (not names[0] and any(names)):
+    if _is_text(table[0], numbers[0]) or (not names[0] and any(names)):
         return True
+    values = numbers[0].to_numpy(float)
     if not (np.isfinite(values).all() and numbers[0].is_unique):
         return False
     is_whole, rises = (values % 1 == 0).all(), (np.diff(values) > 0).all()
-    if _COUNTER_NAME.fullmatch(names[0]) and (is_whole or rises):
-        return True
     if len(values) < _ENOUGH_ROWS:
         return False
     if is_whole and np.ptp(values) == len(values) - 1:

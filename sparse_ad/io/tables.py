@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sparse_ad.errors import require
-from sparse_ad.io.ids import as_ids, find_column, find_id_columns, is_id_name
+from sparse_ad.io.ids import as_ids, find_column, find_id_columns, may_be_id
 from sparse_ad.io.layout import find_layout
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.view import MISSING, LoadedView, TableOptions
@@ -46,7 +46,7 @@ def _read_text(location: Location, options: TableOptions) -> _Table:
             raise ValueError(f"cannot read {location.path} as a table: {error}") from error
         names = layout.names or [""] * layout.width
         # Whatever may be an id is read as text, which keeps 007 and NA as they are.
-        as_text = {0} | {i for i, name in enumerate(names) if is_id_name(name) or name == options.id_column}
+        as_text = {0} | {i for i, name in enumerate(names) if may_be_id(name) or name == options.id_column}
         file.seek(0)
         for _ in range(layout.first_data_line):
             file.readline()

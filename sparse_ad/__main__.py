@@ -1,0 +1,5 @@
+import sys
+
+from sparse_ad.cli import main
+
+sys.exit(main())

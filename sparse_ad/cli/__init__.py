@@ -1,0 +1,71 @@
+"""The ``sparse-ad`` command.
+
+A command is a module here with a docstring, ``add_arguments(parser)`` and ``run(arguments)``.
+It imports what it needs inside ``run``, so that ``--help`` is instant.
+"""
+
+import argparse
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NoReturn
+
+from sparse_ad import __version__
+from sparse_ad.cli.messages import one_line
+from sparse_ad.errors import ConvergenceError
+
+COMMANDS = ("demo", "embed", "transform", "project")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"sparse-ad: error: {one_line(message)} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command."""
+    parser = _Parser(prog="sparse-ad", description="Find what several views of the same samples have in common.")
+    parser.add_argument("--version", action="version", version=f"sparse-ad {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--jobs", type=int, default=-1, metavar="N", help="threads (default: all cores)")
+        command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}"
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
+    arguments.warnings = []  # kept for the report
+
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        arguments.warnings.append(text := one_line(str(message)))
+        print(f"sparse-ad: warning: {text}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            arguments.run(arguments)
+    except (ValueError, OSError, ImportError, MemoryError, ConvergenceError) as error:
+        print(f"sparse-ad: error: {one_line(_describe(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("sparse-ad: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,59 @@
+"""Embed what two or more views have in common."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any
+
+from sparse_ad.cli import options
+from sparse_ad.cli.options import each, one_of, whole_number
+
+_PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
+_SHARED = ("n_components", "exclude_window", "n_steps", "order", "refine", "robust", "allow_missing")
+
+
+def _bandwidth(text: str) -> float | str:
+    try:
+        return text if text == "self-tuning" else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is neither a number nor 'self-tuning'") from None
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "An option that belongs to a view takes one value, or one for each view: --scale none,rank"
+    parser.add_argument("views", nargs="+", metavar="VIEW", help=options.SOURCE_HELP)
+    options.add_output(parser)
+    parser.add_argument("--model", type=Path, metavar="FILE", help="save the model, for `sparse-ad transform`")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page of plots and diagnostics")
+    add = parser.add_argument_group("the method").add_argument
+    add("--n-components", type=whole_number(1, "auto"), metavar="N", help="coordinates, or auto (default: 2)")
+    add("--n-neighbors", type=each(whole_number(1)), metavar="K", help="neighbours of each sample (default: 15)")
+    add("--metric", type=each(str), metavar="NAME", help="euclidean (default), cosine, ..., or precomputed")
+    add("--scale", type=each(one_of("none", "standard", "rank")), metavar="standard|rank", help="rescale each feature")
+    add("--bandwidth", type=each(_bandwidth), metavar="EPSILON", help="a fixed kernel width (default: self-tuning)")
+    add("--groups", metavar="SOURCE", help="a label for each sample; neighbours come only from other groups")
+    add("--exclude-window", type=whole_number(0), metavar="N", help="rows this close in order are never neighbours")
+    add("--n-steps", type=whole_number(1), metavar="M", help="rounds of alternating diffusion (default: 1)")
+    add(
+        "--order", choices=("average", "given", "pairs"), help="pairs keeps what any two views share (default: average)"
+    )
+    add("--refine", action="store_true", help="add a diffusion map of the alternating-diffusion distances")
+    add("--no-robust", dest="robust", action="store_false", help="let samples whose views disagree shape the fit")
+    add("--no-test", dest="test", action="store_false", help="skip the test of whether the views share anything")
+    options.add_table_options(parser)
+    options.add_frame_options(parser)
+    options.add_seed(parser)
+
+
+def model_settings(arguments: Namespace, n_views: int) -> dict[str, Any]:
+    """The estimator's parameters. An option that was not given leaves the estimator's own default."""
+    settings = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
+    for name in _PER_VIEW:
+        if values := getattr(arguments, name):
+            settings[name] = values[0] if len(values) == 1 else options.per_view(arguments, name, n_views)
+    return settings | {"n_jobs": arguments.jobs, "random_state": arguments.seed, "verbose": not arguments.quiet}
+
+
+def run(arguments: Namespace) -> None:
+    from sparse_ad.cli.embedding import embed
+
+    embed(arguments)

@@ -1,0 +1,96 @@
+"""The work of ``sparse-ad embed``: check the outputs, read, fit, test and write."""
+
+import time
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import sparse_ad
+from sparse_ad.cli import loading
+from sparse_ad.cli.embed import model_settings
+from sparse_ad.cli.messages import one_line
+from sparse_ad.cli.options import per_view
+from sparse_ad.frames import FrameStream
+from sparse_ad.io import LoadedView, read_labels
+from sparse_ad.io.destination import check_output
+from sparse_ad.io.location import Location
+from sparse_ad.io.tables import TABLE_SUFFIXES
+from sparse_ad.report import findings, write_report
+
+
+def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:
+    if arguments.model:
+        check_output(arguments.model, [*inputs, arguments.output])
+    if arguments.report:
+        check_output(arguments.report, [*inputs, *filter(None, [arguments.model])], (".html", ".htm"))
+
+
+def _read_groups(arguments: Namespace) -> list[LoadedView]:
+    if not arguments.groups:
+        return []
+    options = loading.table_options(arguments, max(len(arguments.header or [0]), len(arguments.id_column or [0])))[0]
+    groups = read_labels(arguments.groups, replace(options, drop_columns=()))
+    if Location.parse(arguments.groups).suffix in TABLE_SUFFIXES and groups.columns:
+        arguments.drop_columns += groups.columns  # a view's table may hold the labels too
+    return [groups]
+
+
+def _describe(view: LoadedView) -> str:
+    ids = "" if view.ids is None else " and ids" + f" in {view.id_name!r}" * (view.id_name != "id")
+    return f"{view.name} ({view.data.shape[1]:,} features{ids})"
+
+
+def embed(arguments: Namespace) -> None:
+    start = time.perf_counter()
+    names = loading.expand(arguments.views)
+    if len(names) < 2 or "-" in names:
+        raise ValueError("embed needs two or more views, or one MuData file with two or more modalities")
+    destination = loading.destination(arguments, [*names, arguments.groups])
+    _check_other_outputs(arguments, list(destination.inputs))
+    settings, n_views = model_settings(arguments, len(names)), len(names)
+
+    groups = _read_groups(arguments)
+    table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
+    sources = list(loading.open_sources(names, arguments, table_options, projections).values())
+    views = [source.load(arguments) for source in sources]
+    for position, metric in enumerate(per_view(arguments, "metric", n_views)):
+        if views[position].is_graph and metric != "precomputed":
+            raise ValueError(f"{views[position].name} holds distances between samples: pass --metric precomputed")
+        views[position].is_graph = metric == "precomputed"
+    descriptions = [_describe(view) for view in views]
+    views = loading.pair_rows(views + groups, arguments)
+    labels = views.pop().data[:, 0] if groups else None
+    destination.check_rows(views[0])
+    timings = {"reading": time.perf_counter() - start}
+
+    model = sparse_ad.AlternatingDiffusion(**settings)
+    with loading.naming_views(names):
+        model.fit([view.data for view in views], groups=labels)
+    destination.write(replace(views[0], data=model.embedding_))
+    if arguments.model:
+        model.metadata_["projections"] = [source.projection and source.projection.settings() for source in sources]
+        model.metadata_["columns"] = [view.columns for view in views]
+        model.metadata_["drop_columns"] = arguments.drop_columns
+        model.save(arguments.model)
+    test: Any = sparse_ad.common_test(model) if arguments.test else None
+
+    if arguments.report:
+        streams = [source.content if isinstance(source.content, FrameStream) else None for source in sources]
+        write_report(
+            arguments.report,
+            model,
+            [None if view.is_graph else view.data for view in views],
+            names=names,
+            streams=streams,
+            test=test,
+            warnings=arguments.warnings,
+            timings=timings,
+        )
+    n_samples, n_components = model.embedding_.shape
+    print(f"Embedded {n_samples:,} samples in {n_components} coordinates in {time.perf_counter() - start:.1f} s.")
+    for line in [f"View {position}: {text}" for position, text in enumerate(descriptions)]:
+        print(one_line(line))
+    for finding in findings(model, test):
+        print(one_line(finding.text))
+    print("Wrote", ", ".join(str(path) for path in (arguments.output, arguments.model, arguments.report) if path))

@@ -1,0 +1,42 @@
+"""Place new samples in the embedding of a saved model."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from sparse_ad.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="saved by `sparse-ad embed --model`")
+    parser.add_argument("views", nargs="+", metavar="VIEW", help="in the order of the fit; - for one that is missing")
+    options.add_output(parser)
+    options.add_table_options(parser)
+    options.add_frame_options(parser, projection=False)
+
+
+def run(arguments: Namespace) -> None:
+    import sparse_ad
+    from sparse_ad.cli import loading
+    from sparse_ad.frames import FrameProjection
+    from sparse_ad.io.align import match_columns
+
+    names = loading.expand(arguments.views)
+    destination = loading.destination(arguments, [*names, str(arguments.model)])
+    model = sparse_ad.load(arguments.model).set_params(n_jobs=arguments.jobs, verbose=not arguments.quiet)
+    saved, columns = (model.metadata_.get(key, [None] * len(names)) for key in ("projections", "columns"))
+    if len(saved) != len(names) or set(names) == {"-"}:
+        raise ValueError(f"{arguments.model} takes {len(saved)} views: give at least one, and - for each missing one")
+    arguments.drop_columns += model.metadata_.get("drop_columns", [])
+    projections = [settings and FrameProjection(**settings) for settings in saved]
+    sources = loading.open_sources(names, arguments, loading.table_options(arguments, len(names)), projections)
+    loaded = [match_columns(source.load(arguments), columns[position]) for position, source in sources.items()]
+    views = loading.pair_rows(loaded, arguments)
+    destination.check_rows(views[0])
+    data = {position: view.data for position, view in zip(sources, views, strict=True)}
+    if arguments.allow_missing:
+        model.set_params(allow_missing=True)
+    with loading.naming_views(names):
+        embedding = model.transform([data.get(position) for position in range(len(names))] if names[1:] else data[0])
+    destination.write(replace(views[0], data=embedding))
+    print(f"Wrote {len(embedding):,} samples x {embedding.shape[1]} coordinates to {arguments.output}")

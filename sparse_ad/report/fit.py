@@ -1,0 +1,102 @@
+"""The report on an alternating-diffusion fit."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparse_ad import __version__
+from sparse_ad.report.page import Page
+from sparse_ad.report.words import Finding, findings
+
+_MOST_PAIRS = 4
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    model: Any,
+    views: Sequence[Any] = (),
+    *,
+    names: Sequence[str] | None = None,
+    streams: Sequence[Any] = (),
+    test: Any = None,
+    warnings: Sequence[str] = (),
+    timings: Mapping[str, float] | None = None,
+) -> None:
+    """Write one self-contained HTML page of diagnostics, plots, settings and timings.
+
+    Parameters
+    ----------
+    path : path
+    model : fitted AlternatingDiffusion
+    views : list of arrays, optional
+        The fitted views, to show diffusion in. None leaves one out.
+    names : list of str, optional
+        What to call the views.
+    streams : list of FrameStream or None, optional
+        For each view, its frames, to inset around the embedding.
+    test : result of ``common_test(model)``, optional
+    warnings : list of str
+        Shown with the diagnostics.
+    timings : dict, optional
+        Seconds for stages that came before the fit.
+    """
+    names = names or [f"view {position}" for position in range(max(len(views), len(streams)))]
+    n_samples, n_components = model.embedding_.shape
+    page = Page("Alternating diffusion")
+    page.paragraph(f"{n_samples:,} samples in {n_components} coordinates" + f", from {', '.join(names)}" * bool(names))
+    page.heading("Findings")
+    page.findings([*findings(model, test), *(Finding(text, True) for text in warnings)])
+    _add_plots(page, model, views, [Path(name).name for name in names], streams)
+    page.heading("Coordinates")
+    by_coordinate = enumerate(zip(model.eigenvalues_, model.support_, strict=True), 1)
+    page.table(
+        ("Coordinate", "Eigenvalue", "Samples that it lives on"),
+        ((number, f"{value:.6f}", f"{support:,.0f}") for number, (value, support) in by_coordinate),
+    )
+    page.heading("Settings")
+    page.table(("Parameter", "Value"), [*model.get_params().items(), ("sparse_ad", __version__)])
+    page.heading("Timings")
+    seconds = {**(timings or {}), **model.timings_}
+    page.table(("Stage", "Seconds"), ((stage, f"{value:.2f}") for stage, value in seconds.items()))
+    page.save(path)
+
+
+def _add_plots(page: Page, model: Any, views: Sequence[Any], names: Sequence[str], streams: Sequence[Any]) -> None:
+    from sparse_ad import plot
+
+    n_samples, n_components = model.embedding_.shape
+    pairs = [(min(first, n_components - 2), min(first + 1, n_components - 1)) for first in range(0, n_components, 2)]
+    pairs = pairs[: _MOST_PAIRS - 1]
+
+    def draw_embedding(axes: list[Any]) -> None:
+        for pair, ax in zip(pairs, axes, strict=False):
+            plot.embedding(model, np.arange(n_samples), components=pair, label="row", ax=ax)
+        plot.spectrum(model, ax=axes[-1])
+
+    def draw_frames(stream: Any, axes: list[Any]) -> None:
+        plot.frames(model, stream, ax=axes[0])
+
+    page.heading("Embedding")
+    caption = (
+        "The samples, coloured by row, and the spectrum. If the colours run smoothly, the embedding follows row order."
+    )
+    page.figure(caption, draw_embedding, len(pairs) + 1)
+    for name, stream in zip(names, streams, strict=False):
+        if stream is not None:
+            caption = f"Frames of {name}. What turns steadily along the embedding is what the views share."
+            page.figure(caption, partial(draw_frames, stream), size=7.5)
+    if shown := [position for position, view in enumerate(views) if view is not None]:
+        row = int(np.argmin(model.excluded_))
+        page.heading("Diffusion from one sample")
+        page.figure(
+            f"Where row {row}, the star, has diffused to in each view. It spreads over what only one view sees, "
+            "and stays narrow in what the views share.",
+            lambda axes: plot.propagation(
+                model, [views[i] for i in shown], row, names=[names[i] for i in shown], axes=axes
+            ),
+            len(shown),
+        )

@@ -1,0 +1,86 @@
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from scipy import sparse
+
+from sparse_ad import AlternatingDiffusion, datasets, plot
+from sparse_ad.report import findings, write_report
+
+VIEWS, X = datasets.tori(300)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return AlternatingDiffusion(3).fit(VIEWS)
+
+
+def new_axes(count=1):
+    return Figure().subplots(1, count)
+
+
+def test_hidden_points_are_not_drawn_but_a_lone_one_is():
+    points = np.random.default_rng(0).random((200_000, 2))
+    points[123] = 2, 2
+    (drawn,) = plot.embedding(points, points[:, 0], ax=new_axes()).collections
+    assert 5_000 < len(drawn.get_offsets()) < 15_000
+    assert drawn.get_offsets().max() == 2
+    np.testing.assert_array_equal(drawn.get_array(), drawn.get_offsets()[:, 0])
+
+
+def test_categories_get_a_legend_of_plain_text(model):
+    ax = plot.embedding(model, np.where(X < 0.5, r"$\nonsense$", "_b"), components=(2, 0), ax=new_axes())
+    ax.figure.draw_without_rendering()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [r"$\nonsense$", "_b"]
+    assert ax.get_xlabel() == "coordinate 3"
+
+
+def test_propagation_is_drawn_in_each_view(model):
+    views = [np.c_[X, X], sparse.csr_array(VIEWS[1])]
+    for ax in plot.propagation(model, views, row=5, n_steps=1, axes=new_axes(2)):
+        np.testing.assert_array_equal(ax.collections[0].get_array(), np.sort(model.propagate([5], 1)[0]))
+
+
+def test_each_inset_shows_the_frame_of_the_sample_that_it_points_at():
+    points = np.c_[np.cos(np.arange(100)), np.sin(np.arange(100))]
+    frames = np.broadcast_to(np.arange(100, dtype="u1")[:, None, None], (100, 4, 4))
+    insets = plot.frames(points, frames, ax=new_axes()).artists
+    assert len({tuple(inset.xy) for inset in insets}) == 8
+    for inset in insets:
+        np.testing.assert_array_equal(inset.xy, points[inset.offsetbox.get_data()[0, 0, 0]])
+
+
+def test_change_map_takes_any_bands_and_no_data():
+    scores = np.random.default_rng(0).random((9, 8))
+    scores[0, 0] = np.nan
+    axes = plot.change_map(scores, scores, np.ones((9, 8, 7)), mask=scores > 0.5, axes=new_axes(3))
+    axes[0].figure.draw_without_rendering()
+    assert axes[2].images[0].get_array().mask.sum() == 1
+
+
+def test_findings_name_exclusions_and_thin_coordinates():
+    fit = SimpleNamespace(
+        embedding_=np.zeros((5000, 2)), excluded_=np.arange(5000) < 100, support_=np.array([3000, 12])
+    )
+    verdict, excluded, thin = findings(fit, SimpleNamespace(pvalue=0.4, summary="Nothing."))
+    assert verdict == ("Nothing.", True)
+    assert excluded.text.startswith("100 of 5,000 samples (2.0%)")
+    assert thin.text.startswith("Coordinate 2 lives on about 12 samples")
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(model, tmp_path):
+    name = '"><script>$\\x$.csv'
+    write_report(tmp_path / "r.html", model, VIEWS, names=[name, "b"], warnings=["<b>careful"])
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = (
+        lambda tag, attributes: tags.append((tag, dict(attributes))),
+        texts.append,
+    )
+    parser.feed((tmp_path / "r.html").read_text())
+    assert not {"script", "b"} & {tag for tag, _ in tags}
+    links = [attributes[key] for _, attributes in tags for key in ("src", "href") if key in attributes]
+    assert len(links) >= 3
+    assert all(link.startswith("data:") for link in links)
+    assert all(text in "".join(texts) for text in (name, "<b>careful", "n_neighbors", *model.timings_))

@@ -1,0 +1,62 @@
+import anndata
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from scipy import sparse
+
+from sparse_ad import AlternatingDiffusion, datasets, tl
+
+pytestmark = [pytest.mark.filterwarnings("ignore::FutureWarning"), pytest.mark.filterwarnings("ignore::UserWarning")]
+(A, B), X = datasets.tori(400)
+CELLS = pd.DataFrame({"donor": list("abcd") * 100}, [f"c{number}" for number in range(400)])
+SHUFFLE = np.random.default_rng(0).permutation(400)
+
+
+def cells(matrix):
+    return anndata.AnnData(matrix, CELLS.copy())
+
+
+def test_modalities_are_aligned_and_the_result_survives_saving(tmp_path):
+    data = mudata.MuData({"a": cells(sparse.csr_matrix(A)), "b": cells(B)[SHUFFLE].copy()})
+    result = tl.alternating_diffusion(data, n_comps=2, copy=True)
+    assert "X_ad" not in data.obsm
+    result.write(tmp_path / "a.h5mu")
+    result = mudata.read_h5mu(tmp_path / "a.h5mu")
+    assert datasets.circle_r2(result.obsm["X_ad"], X) > 0.95
+    assert (result.obsp["ad_connectivities"] != result.obsp["ad_connectivities"].T).nnz == 0
+
+
+def test_existing_graphs_are_used_in_place_of_the_features():
+    modalities = {"a": cells(A), "b": cells(B)[SHUFFLE].copy()}
+    for modality in modalities.values():
+        sc.pp.neighbors(modality, method="gauss")
+        modality.X = np.zeros_like(modality.X)
+    assert tl.alternating_diffusion(data := mudata.MuData(modalities), n_comps=2) is None
+    assert data.uns["ad"]["views"] == ["a:neighbors", "b:neighbors"]
+    assert datasets.circle_r2(data.obsm["X_ad"], X) > 0.95
+
+
+def test_anndata_with_groups_and_a_key():
+    data = cells(A)
+    data.obsm["other"] = B
+    tl.alternating_diffusion(data, ["X", "other"], n_comps=3, groups="donor", key_added="joint", n_neighbors=10)
+    expected = AlternatingDiffusion(3, n_neighbors=10).fit_transform([A, B], groups=CELLS["donor"])
+    np.testing.assert_array_equal(data.obsm["X_joint"], expected)
+
+
+def test_cells_that_lack_a_modality():
+    data = mudata.MuData({"b": cells(B)[50:].copy(), "a": cells(A)})
+    with pytest.raises(ValueError, match="lacks 50 of the 400"):
+        tl.alternating_diffusion(data)
+    tl.alternating_diffusion(data, n_comps=2, allow_missing=True)
+    assert datasets.circle_r2(data.obsm["X_ad"][data.obs_names.get_indexer(CELLS.index)], X) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("views", "message"), [(None, "views must list"), (["X", "X_pca"], "no representation 'X_pca'")]
+)
+def test_bad_views(views, message):
+    with pytest.raises(ValueError, match=message):
+        tl.alternating_diffusion(cells(A), views)
