@@ -8,11 +8,12 @@ After editing this file, delete the ``__pycache__`` folders: Numba's cache does 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 8
+intrinsic: Any = extending.intrinsic  # its annotations describe the typing function, not the call
 
 
 class Vector(types.Type):

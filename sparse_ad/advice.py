@@ -18,12 +18,9 @@ def _warn(message: str) -> None:
 
 
 def check_units(view: View) -> None:
-    if view.settings.scale or view.is_precomputed or view.geometry.stays_sparse or view.data.shape[1] < 2:
+    if view.settings.scale or view.sample is None or view.data.shape[1] < 2:
         return
-    rows = np.flatnonzero(view.present)
-    count = int(np.clip(2**20 // view.data.shape[1], 32, SAMPLE_ROWS))
-    sample = view.geometry.scaled(view.data, rows[:: len(rows) // count + 1])
-    low, high = np.quantile(sample, [0.02, 0.98], axis=0)  # so that an outlier is not taken for a unit
+    low, high = np.quantile(view.sample, [0.02, 0.98], axis=0)  # so that an outlier is not taken for a unit
     spreads = high - low
     widest, rest = spreads.argmax(), np.sort(spreads)[:-1]
     if rest.any() and spreads[widest] > 10 * np.linalg.norm(rest):
@@ -58,6 +55,6 @@ def check_support(support: np.ndarray, core: Core) -> None:
     limit = 2 * handful(len(core.rows), max(kernel.n_neighbors for kernel in core.kernels))
     if len(few := np.flatnonzero(support < limit)):
         _warn(
-            f"coordinate {few[0]} lives on about {support[few[0]]:.0f} samples. Look at the rows where it is largest; "
+            f"column {few[0]} of embedding_ lives on about {support[few[0]]:.0f} samples. Look at the rows where it is largest; "
             "if they are artefacts, drop them, raise n_neighbors or set scale='rank'"
         )

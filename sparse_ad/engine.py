@@ -9,15 +9,17 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad import advice
-from sparse_ad.core import Core, Problem, solve_core
+from sparse_ad.core import Core, Problem
 from sparse_ad.extension import Entries, Reference, enter, row_blocks
 from sparse_ad.geometry import present_rows
 from sparse_ad.inputs import view_name
-from sparse_ad.operators import Operator
+from sparse_ad.operators import Landing, Operator
 from sparse_ad.runtime import Runtime
+from sparse_ad.screening import Attempt, Solved
 from sparse_ad.selection.copies import first_copies
 from sparse_ad.settings import Settings, ViewSettings
 from sparse_ad.solver import Spectrum
+from sparse_ad.thinning import coarser_problem
 from sparse_ad.view import View
 
 COPY_VALUES = 2**24  # a view with more values is not copied into the model, but read again when needed
@@ -60,7 +62,7 @@ class Fit:
         return excluded
 
     @cached_property
-    def landing(self) -> list[tuple[float, Array]]:
+    def landing(self) -> Landing:
         return self.core.operator.landing(self.values, self.functions)
 
     def on_every_row(self, spectrum: Spectrum | None = None) -> Array:
@@ -143,6 +145,19 @@ def candidate_rows(problem: Problem, count: int, spare: int = 0) -> tuple[Array,
     if len(rows) < len(originals):
         runtime.log(f"{len(originals) - len(complete):,} samples lack a view; {len(complete) - len(rows):,} are copies")
     return rows, originals
+
+
+def solve_core(problem: Problem, rows: Array, count: int) -> Solved:
+    """Choose the samples among ``rows`` that shape the fit, and find their ``count`` leading eigenpairs."""
+    attempt = Attempt(problem, rows, count)
+    if coarser := coarser_problem(problem, rows, attempt):
+        del attempt
+        (problem, rows), k = coarser, coarser[0].views[0].settings.n_neighbors
+        problem.runtime.log(
+            f"the graph falls into fragments of one shape: fitting {len(rows):,} samples, {k} neighbours"
+        )
+        attempt = Attempt(problem, rows, count)
+    return attempt.finish()
 
 
 def fit_problem(problem: Problem, count: int, spare: int = 0) -> Fit:

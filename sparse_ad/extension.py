@@ -11,6 +11,7 @@ from scipy import sparse
 from sparse_ad.core import Core
 from sparse_ad.geometry import Geometry
 from sparse_ad.neighbors import Graph, Index
+from sparse_ad.operators import Landing
 from sparse_ad.runtime import Runtime
 
 BLOCK_ROWS = 2**17
@@ -32,13 +33,13 @@ class Entries(NamedTuple):
         nothing = sparse.csr_array((0, n_core), dtype=np.float32)
         return cls([nothing] * n_views, nothing)
 
-    def place(self, landing: list[tuple[float, Array]], coordinates: Array) -> Array:
+    def place(self, landing: Landing, coordinates: Array) -> Array:
         """Nyström's extension: the last step of the eigenvalue equation, taken from outside."""
-        total, shares = np.zeros((self.matches.shape[0], coordinates.shape[1])), np.zeros(self.matches.shape[0])
+        total, shares = np.zeros((2, self.matches.shape[0], coordinates.shape[1]))
         for step, (share, field) in zip(self.steps, landing, strict=True):
             total += share * (step @ field).astype(np.float64)
-            shares += share * (np.diff(step.indptr) > 0)
-        total /= np.maximum(shares, 1e-300)[:, None]
+            shares += share * (np.diff(step.indptr) > 0)[:, None]
+        total /= np.maximum(shares, 1e-300)
         matched = np.diff(self.matches.indptr) > 0
         total[matched] = (self.matches @ coordinates)[matched]
         return total

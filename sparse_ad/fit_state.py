@@ -13,7 +13,7 @@ from sparse_ad.engine import Fit
 from sparse_ad.extension import Entries, Reference
 from sparse_ad.geometry import Geometry
 from sparse_ad.kernel import Kernel
-from sparse_ad.operators import AlternatingOperator, DiffusionOperator, Operator
+from sparse_ad.operators import AlternatingOperator, DiffusionOperator, Operator, alternating_operator
 from sparse_ad.runtime import Runtime
 from sparse_ad.scaling import Scaling
 from sparse_ad.walk import Walk
@@ -91,7 +91,7 @@ def restore_fit(state: dict[str, Any], runtime: Runtime) -> Fit:
     operator: Operator = DiffusionOperator(walks, runtime)
     if state["rounds"] is not None:
         rounds = [tuple(tuple(step) for step in chain) for chain in state["rounds"]]
-        operator = AlternatingOperator(walks, rounds, state["n_steps"], runtime)
+        operator = alternating_operator(walks, rounds, state["n_steps"], runtime)
     fields = ("n_neighbors", "scale_rank", "typical_scale", "scales", "bias")
     fit = Fit(
         Core(rows, [Kernel(*(view[name] for name in fields)) for view in views], operator),

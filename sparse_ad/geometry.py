@@ -51,7 +51,7 @@ def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime
 
     def check(part: slice) -> np.ndarray:
         block = data[part] if sparse.issparse(data) else np.asarray(data[part])
-        values = block.data if sparse.issparse(block) else block
+        values: Any = block.data if sparse.issparse(block) else block
         present = np.ones(block.shape[0], bool)
         if precomputed and (values < -1e-6).any():
             raise ValueError(f"{name} holds negative distances; metric='precomputed' takes distances, not similarities")
@@ -76,7 +76,7 @@ def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime
 
 def _power_of_two(magnitude: float) -> float:
     """A unit near ``magnitude`` that rounds nothing; 1 where float32 has room to spare."""
-    return 1.0 if magnitude == 0 or 2.0**-20 < magnitude < 2.0**20 else 2.0 ** np.round(np.log2(magnitude))
+    return 1.0 if magnitude == 0 or 2.0**-20 < magnitude < 2.0**20 else 2.0 ** round(float(np.log2(magnitude)))
 
 
 @dataclass

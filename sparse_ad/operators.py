@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import permutations
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray as Array
@@ -14,6 +14,7 @@ from sparse_ad.walk import Walk, as_block, scale_rows
 Step = tuple[int, ...]  # the mean walk of these views
 Chain = tuple[Step, ...]  # a product of steps, leftmost first
 Product = Callable[[Array, Array], Array]  # (x, out) -> out
+Landing = list[tuple[Any, Array]]  # each view's share, one number or one for each coordinate, and its field
 ORDERS = ("average", "given", "pairs")
 
 
@@ -41,7 +42,7 @@ class Operator(Protocol):
     def amplitudes(self, values: Array) -> Array:
         """What one unit of time multiplies each coordinate by."""
 
-    def landing(self, values: Array, coordinates: Array) -> list[tuple[float, Array]]:
+    def landing(self, values: Array, coordinates: Array) -> Landing:
         """A (share, field) for each view, such that ``coordinates = Σ share · P_view field``."""
 
 
@@ -54,7 +55,7 @@ def rounds_for(order: str, walks: list[Walk]) -> list[Chain]:
     if order == "given":
         orders = [tuple(range(n_views))]
     elif order == "pairs" and n_views > 2:
-        orders = ((a, b, a, b) for a, b in permutations(views, 2))
+        orders = permutations(views, 2)
     elif n_views <= 3:
         orders = permutations(views)
     else:
@@ -76,7 +77,7 @@ class AlternatingOperator:
         self.chains = [chain * n_steps for chain in rounds]
 
     def over(self, walks: list[Walk]) -> "AlternatingOperator":
-        return AlternatingOperator(walks, self.rounds, self.n_steps, self.runtime)
+        return type(self)(walks, self.rounds, self.n_steps, self.runtime)
 
     @cached_property
     def edge_factors(self) -> list[Array]:
@@ -142,7 +143,7 @@ class AlternatingOperator:
     def amplitudes(self, values: Array) -> Array:
         return np.sqrt(np.maximum(values, 0))
 
-    def landing(self, values: Array, coordinates: Array) -> list[tuple[float, Array]]:
+    def landing(self, values: Array, coordinates: Array) -> Landing:
         block = as_block(_undo_step(values, coordinates), np.float32, self.runtime)
         buffers, shares = self._buffers(block), np.zeros(len(self.walks))
         fields = np.zeros((len(self.walks), *coordinates.shape), np.float32)
@@ -156,6 +157,23 @@ class AlternatingOperator:
             (share / shares.sum(), field / float(share)) if share else (1e-12, coordinates)
             for share, field in zip(shares, fields, strict=True)
         ]
+
+
+class PairsOperator(AlternatingOperator):
+    """Three or more views, taken two at a time. Each coordinate belongs to only some of them."""
+
+    def landing(self, values: Array, coordinates: Array) -> Landing:
+        block, landing = as_block(coordinates, np.float32, self.runtime), Landing()
+        for walk in self.walks:
+            smoothed = walk.average(block, self.runtime)[:, : len(values)]
+            kept = np.clip(np.mean(smoothed * coordinates, axis=0, dtype=np.float64), 0, 1)
+            landing.append((kept**4 + 1e-12, coordinates))
+        return landing
+
+
+def alternating_operator(walks: list[Walk], rounds: list[Chain], n_steps: int, runtime: Runtime) -> AlternatingOperator:
+    kind = PairsOperator if len(rounds[0]) < len(walks) else AlternatingOperator
+    return kind(walks, rounds, n_steps, runtime)
 
 
 class DiffusionOperator:
@@ -194,7 +212,7 @@ class DiffusionOperator:
     def amplitudes(self, values: Array) -> Array:
         return values
 
-    def landing(self, values: Array, coordinates: Array) -> list[tuple[float, Array]]:
+    def landing(self, values: Array, coordinates: Array) -> Landing:
         return [(1.0, _undo_step(values, coordinates))]
 
 

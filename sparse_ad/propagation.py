@@ -16,9 +16,8 @@ MAX_OUTPUT_VALUES = 2**30
 
 def check_output_size(n_rows: int, n_columns: int) -> None:
     if n_rows * n_columns > MAX_OUTPUT_VALUES:
-        raise ValueError(
-            f"a result of {n_rows:,} x {n_columns:,} exceeds the limit of {MAX_OUTPUT_VALUES:,} values: ask for fewer rows"
-        )
+        size = f"{n_rows:,} x {n_columns:,}"
+        raise ValueError(f"a result of {size} exceeds the limit of {MAX_OUTPUT_VALUES:,} values: ask for fewer rows")
 
 
 def chains_for(operator: Operator, n_steps: float) -> list[Chain]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+LOG_SECONDS = 20
 logger = logging.getLogger("sparse_ad")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -91,12 +92,22 @@ class Runtime:
         self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - start
 
     def progress(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
-        """Show a bar while ``items`` are consumed, if verbose and on a terminal."""
-        if not (self.verbose and label and sys.stderr.isatty()):
+        """If verbose, show a bar on a terminal while ``items`` are consumed, and a line now and then in a log."""
+        if not (self.verbose and label):
             return items
+        if not sys.stderr.isatty():
+            return self._logged(items, label, total)
         from tqdm import tqdm
 
         return tqdm(items, desc=label, total=total, leave=False, delay=0.5)
+
+    def _logged(self, items: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
+        last = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            if time.monotonic() - last > LOG_SECONDS:
+                self.log(f"{label}: {done / total:.0%}" if total else f"{label}: {done:,} done")
+                last = time.monotonic()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], label: str = "") -> list[Result]:
         """Results in order. The pool lives for one call, which keeps forks and concurrent fits safe."""

@@ -1,6 +1,6 @@
 """The estimators' parameters, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -67,6 +67,10 @@ class ViewSettings:
         if self.n_neighbors == "auto":
             return max(DEFAULT_NEIGHBORS, 2 * (self.bandwidth_neighbor or 0))
         return int(self.n_neighbors)
+
+    def widened(self, factor: float) -> "ViewSettings":
+        rank = self.bandwidth_neighbor and round(factor * self.bandwidth_neighbor)
+        return replace(self, n_neighbors=round(factor * self.least_neighbors), bandwidth_neighbor=rank)
 
     @property
     def epsilon(self) -> float | None:

@@ -23,6 +23,7 @@ from sparse_ad.walk import Walk
 MAX_ROWS = 100_000
 FEWEST_CELLS = 2
 ORDERED_SCORE = 3.0  # standard deviations by which near rows must share cells too often to count as ordered
+CUTS = 3
 LEVEL = 0.05
 
 
@@ -42,7 +43,7 @@ class CommonTestResult:
         if self.null == "shift":
             return (
                 f"Nothing common was found beyond what the order of the rows explains (p = {self.pvalue:.2g}). "
-                "If the rows are sorted or strictly periodic, this test cannot tell."
+                "If the rows are merely sorted, this test cannot tell."
             )
         return f"Nothing common was found (p = {self.pvalue:.2g}): the embedding is likely noise."
 
@@ -134,6 +135,12 @@ def common_test(
     return CommonTestResult(float(np.mean(statistics >= statistics[0])), float(statistics[0]), null)
 
 
+def _shifted(n: int, rng: np.random.Generator) -> Array:
+    """Rows shifted round in a few long stretches. One shift alone would only rotate a periodic variable."""
+    stretches = np.split(np.roll(np.arange(n, dtype=np.int32), rng.integers(n)), np.sort(rng.integers(n, size=CUTS)))
+    return np.concatenate([stretches[which] for which in rng.permutation(len(stretches))])
+
+
 def _resampled_counts(
     cells: list[list[Array]], null: str, n_resamples: int, rng: np.random.Generator, runtime: Runtime
 ) -> Array:
@@ -147,7 +154,7 @@ def _resampled_counts(
         own, pairs = np.random.default_rng(seeds[resample]), np.zeros(n_levels)
         moves = [np.arange(n, dtype=np.int32)]
         for _ in cells[1:]:
-            move = np.roll(moves[0], own.integers(n)) if null == "shift" else own.permutation(moves[0])
+            move = _shifted(n, own) if null == "shift" else own.permutation(moves[0])
             moves.append(move if resample else moves[0])
         for first, second in combinations(range(len(cells)), 2):
             partners = np.empty(n, np.int32)

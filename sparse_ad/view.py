@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,21 @@ class View:
     @property
     def can_search_subsets(self) -> bool:
         return not (self.is_precomputed and sparse.issparse(self.data))
+
+    @cached_property
+    def sample(self) -> np.ndarray | None:
+        """Some rows, as scaled for the search, if the view has dense features."""
+        if self.is_precomputed or self.geometry.stays_sparse:
+            return None
+        rows, count = np.flatnonzero(self.present), int(np.clip(2**20 // self.data.shape[1], 32, 1000))
+        return self.geometry.scaled(self.data, rows[:: len(rows) // count + 1])
+
+    @cached_property
+    def radius(self) -> float:
+        """The distance from the centre within which 95% of the samples lie; infinite where that says nothing."""
+        if self.sample is None or self.geometry.metric != "euclidean" or self.settings.epsilon:
+            return np.inf
+        return float(np.quantile(np.linalg.norm(self.sample - np.median(self.sample, axis=0), axis=1), 0.95)) or np.inf
 
     def walk(
         self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime

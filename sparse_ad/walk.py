@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import ndarray as Array
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from sparse_ad._jit import kernel
@@ -87,7 +88,7 @@ def scale_rows(x: Array, scale: Array, out: Array, runtime: Runtime) -> Array:
     return out
 
 
-def as_block(values: Array, dtype: type, runtime: Runtime) -> Array:
+def as_block(values: Array, dtype: DTypeLike, runtime: Runtime) -> Array:
     """Columns padded with zeros to the width that the products take."""
     block = runtime.empty((len(values), -(-values.shape[1] // LANES) * LANES), dtype)
     block[:, : values.shape[1]], block[:, values.shape[1] :] = values, 0

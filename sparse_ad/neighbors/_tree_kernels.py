@@ -96,9 +96,9 @@ def split_nodes(
                 count[labels[at]] += 1
             if step < LLOYD_STEPS:
                 for at in range(start, end):
-                    lane, row = np.uint64(labels[at]), np.uint64(order[at])
+                    label, row = labels[at], np.uint64(order[at])
                     for feature in range(width):
-                        sums[lane, feature] += points[row, feature]
+                        sums[label, feature] += points[row, feature]
                 for lane in range(fan):
                     for feature in range(width if count[lane] else 0):
                         centres[node, feature, lane] = sums[lane, feature] / count[lane]

@@ -25,14 +25,21 @@ def _mismatch(landings: list[Array], seen: Array | None = None) -> Array:
     return np.sqrt(2 * squares / np.maximum(count - 1, 1))
 
 
+def _is_continuum(vectors: Array) -> Array:
+    """For each column, whether its values fill their range, rather than gather in clusters."""
+    sample = vectors[:: len(vectors) // 20_000 + 1]
+    widths = np.sort(np.diff(np.quantile(sample, np.linspace(0.002, 0.998, 101), axis=0), axis=0), axis=0)
+    return widths[-10:].sum(axis=0) < 0.5 * widths.sum(axis=0)  # the sparsest tenth spans less than half
+
+
 class Disagreement:
     """Each sample's mismatch on the leading eigenvectors, over what is usual among its neighbours."""
 
-    def __init__(self, operator: Operator, estimate: Spectrum) -> None:
+    def __init__(self, operator: Operator, estimate: Spectrum, kept: Array | None = None) -> None:
         runtime, n = operator.runtime, len(estimate.vectors)
         # A high power of the eigenvalues mutes the vectors that hold no common variable.
         weights = np.maximum(estimate.values[:LANES], 1e-9) ** 4
-        weights *= np.sqrt(n) / np.linalg.norm(weights)
+        weights *= np.sqrt(n) / np.linalg.norm(weights) * (1 if kept is None else kept)
         self.probes = runtime.empty((n, LANES), np.float32)
         np.multiply(estimate.vectors[:, :LANES], weights.astype(np.float32), out=self.probes)
         landings = [walk.average(self.probes, runtime) for walk in operator.walks]
@@ -45,8 +52,15 @@ class Disagreement:
         # The calmest view counts: all of a frozen block's neighbours in the frozen view disagree too.
         return (mismatch / np.exp(np.min(list(usual_logs), axis=0))).astype(np.float32)
 
-    def flagged(self) -> Array:
-        """The samples to leave out, worst first; none if together they do no harm."""
+    def shortcuts(self, operator: Operator, estimate: Spectrum) -> Array:
+        """The samples to leave out, worst first.
+
+        Only a continuum is bent by them. Between clusters they are the bridges that say which lie close.
+        """
+        continua = _is_continuum(estimate.vectors[:, :LANES])
+        return (self if continua.all() else Disagreement(operator, estimate, continua))._harmful()
+
+    def _harmful(self) -> Array:
         rows = np.flatnonzero(self.scores > THRESHOLD)
         if np.sum(self.mismatch[rows] ** 2) < HARMLESS * np.sum(self.mismatch**2):
             return rows[:0]

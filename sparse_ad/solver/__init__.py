@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from sparse_ad.operators import Operator
+from sparse_ad.operators import Operator, PairsOperator
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.multilevel import MultilevelSolver
+from sparse_ad.solver.pairs import solve_pairs
 from sparse_ad.solver.spectrum import Spectrum
 
 __all__ = ["Spectrum", "default_tolerance", "solve"]
@@ -15,11 +16,19 @@ def default_tolerance(n: int) -> float:
     return 1e-7 if n <= 2500 else 5e-3
 
 
-def solve(operator: Operator, count: int, seed: int = 0, tolerance: float | None = None) -> Spectrum:
-    """The ``count`` leading eigenpairs after the trivial one, by the multilevel solver."""
-    runtime, coarse = operator.runtime, CoarseLevel(operator)
-    tolerance = tolerance or default_tolerance(len(coarse.order))
-    banded = operator.over([walk.take(coarse.order, runtime) for walk in operator.walks])
+def solve(
+    operator: Operator, count: int, seed: int = 0, tolerance: float | None = None, method: str = "auto"
+) -> Spectrum:
+    """The ``count`` leading eigenpairs after the trivial one. ``method`` is a value of ``eigen_solver``."""
+    tolerance = tolerance or default_tolerance(operator.walks[0].n)
+    if isinstance(operator, PairsOperator):
+        return solve_pairs(operator, count, tolerance, lambda pair, angle: solve(pair, count, seed, angle, method))
+    if method == "arpack":
+        from sparse_ad.solver.arpack import solve_arpack
+
+        return solve_arpack(operator, count, tolerance, seed)
+    coarse = CoarseLevel(operator)
+    banded = operator.over([walk.take(coarse.order, operator.runtime) for walk in operator.walks])
     spectrum = MultilevelSolver(banded, coarse, count, tolerance, seed).finish(tolerance)
     vectors = np.empty_like(spectrum.vectors)
     vectors[coarse.order] = spectrum.vectors

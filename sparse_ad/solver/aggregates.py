@@ -18,7 +18,7 @@ Csr = tuple[Array, Array, Array]
 
 @helper
 def _heaviest(csr: Csr, row: int) -> float:
-    indptr, indices, weights = csr
+    indptr, _, weights = csr
     heaviest = np.float32(0)
     for at in range(indptr[row], indptr[row + 1]):
         heaviest = max(heaviest, weights[at])

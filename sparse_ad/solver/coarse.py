@@ -14,27 +14,32 @@ from sparse_ad.walk import BLOCK_ROWS
 
 SHIFT = 1e-12  # makes the Laplacian invertible; far below any gap that float64 resolves
 NEGLIGIBLE = 1e-8  # a link that carries less than this share of an aggregate's mass joins nothing
+STRADDLE = 3.0  # times the usual range of an eigenvector within an aggregate
 FLOPS_PER_SAMPLE = 20_000  # allowed for the factorisation, as estimated from its envelope
 
 
 @kernel
-def _restrict(x: Array, trivial: Array, bounds: Array, out: Array, start: int, stop: int) -> None:
+def _restrict(x: Array, aggregates: tuple, out: Array, start: int, stop: int) -> None:
+    trivial, members, bounds = aggregates
     width = x.shape[1]
     for label in range(start, stop):
         for column in range(0, width, LANES):
             total = splat(0, x)
-            for row in range(bounds[label], bounds[label + 1]):
+            for at in range(bounds[label], bounds[label + 1]):
+                row = members[at]
                 total = multiply_add(splat(trivial[row], x), load(x, row * width + column), total)
             store(out, label * width + column, total)
 
 
 @kernel
-def _add_prolonged(coarse: Array, trivial: Array, bounds: Array, x: Array, start: int, stop: int) -> None:
+def _add_prolonged(coarse: Array, aggregates: tuple, x: Array, start: int, stop: int) -> None:
+    trivial, members, bounds = aggregates
     width = x.shape[1]
     for label in range(start, stop):
         for column in range(0, width, LANES):
             value = load(coarse, label * width + column)
-            for row in range(bounds[label], bounds[label + 1]):
+            for at in range(bounds[label], bounds[label + 1]):
+                row = members[at]
                 place = row * width + column
                 store(x, place, multiply_add(splat(trivial[row], x), value, load(x, place)))
 
@@ -53,30 +58,67 @@ class CoarseLevel:
 
     def __init__(self, operator: Operator) -> None:
         runtime = self.runtime = operator.runtime
-        views = views_in_turn(operator)
-        graphs = [operator.walks[view].csr for view in views]
+        graphs = [operator.walks[view].csr for view in views_in_turn(operator)]
         labels = aggregate(graphs[0], graphs[1 % len(graphs)], runtime)
-        graph = summed_graph(graphs, [operator.edge_factors[view] for view in views], labels, runtime)
+        graph = self._summed(operator, labels)
         order, flops = _banded_order(graph)
         # A graph that fills in this badly has a high dimension, so a wide gap, and needs less help.
-        while flops > 1e9 + FLOPS_PER_SAMPLE * len(labels):
+        while flops > self._flops_allowed(len(labels)):
             merged, graph = coarsen(graph, runtime)
             labels, (order, flops) = merged[labels], _banded_order(graph)
-        self.order, self.bounds = members_by_label(np.argsort(order).astype(np.int32)[labels])
-        self.trivial = operator.trivial[self.order]
-        self.mass = np.add.reduceat(self.trivial**2, self.bounds[:-1])
-        graph = graph[order][:, order]
+        self.order, bounds = members_by_label(np.argsort(order).astype(np.int32)[labels])
+        self._factorise(
+            graph[order][:, order], operator.trivial[self.order], np.arange(len(labels), dtype="i4"), bounds
+        )
+
+    @staticmethod
+    def _flops_allowed(n: int) -> float:
+        return 1e9 + FLOPS_PER_SAMPLE * n
+
+    def _summed(self, operator: Operator, labels: Array) -> sparse.csr_array:
+        views = views_in_turn(operator)
+        graphs, factors = [operator.walks[v].csr for v in views], [operator.edge_factors[v] for v in views]
+        return summed_graph(graphs, factors, labels, self.runtime)
+
+    def _factorise(self, graph: sparse.csr_array, trivial: Array, members: Array, bounds: Array) -> None:
+        self._aggregates = trivial, members, bounds
+        self.mass = np.add.reduceat(trivial[members] ** 2, bounds[:-1])
         self.laplacian = sparse.diags_array(graph.sum(axis=1)) - graph
-        shifted = (self.laplacian + sparse.diags_array(SHIFT * self.mass)).tocsc()
+        self._invert(SHIFT)
+        self._block_labels = max(1, 4 * BLOCK_ROWS * len(self.mass) // len(members))
+
+    def _invert(self, shift: float) -> None:
+        shifted = (self.laplacian + sparse.diags_array(shift * self.mass)).tocsc()
         self._factor = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        self._block_labels = max(1, 4 * BLOCK_ROWS * len(self.mass) // len(labels))
+
+    def split_straddlers(self, operator: Operator, iterate: Array) -> bool:
+        """Cut the aggregates across which the iterate jumps: they hide a bottleneck from the coarse level."""
+        trivial, members, bounds = self._aggregates
+        sizes, starts = np.diff(bounds), bounds[:-1]
+        labels, count = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(sizes)
+        for column in iterate.T[: 4 * LANES]:
+            values = column[members] / trivial[members]
+            high, low = np.maximum.reduceat(values, starts), np.minimum.reduceat(values, starts)
+            straddles = high - low > STRADDLE * max(np.average(high - low, weights=sizes), 1e-6 * np.ptp(values))
+            moved = np.flatnonzero(values > np.repeat(np.where(straddles, (high + low) / 2, np.inf), sizes))
+            parents, parts = np.unique(labels[moved], return_inverse=True)
+            labels[moved], count = count + parts, count + len(parents)
+        if count == len(sizes):
+            return False
+        by_sample = np.empty_like(labels)
+        by_sample[members] = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+        graph = self._summed(operator, by_sample)
+        if _banded_order(graph)[1] > 2 * self._flops_allowed(len(labels)):
+            return False
+        self._factorise(graph, trivial, *members_by_label(by_sample))
+        return True
 
     def piece_sizes(self) -> Array:
         """For each sample, the number of samples in its connected piece of the joint graph."""
         edges = self.laplacian.tocoo()
         real = -edges.data > NEGLIGIBLE * np.minimum(self.mass[edges.row], self.mass[edges.col])
         graph = sparse.csr_array((edges.data[real], (edges.row[real], edges.col[real])), edges.shape)
-        pieces, sizes = connected_components(graph, directed=False)[1], np.diff(self.bounds)
+        pieces, sizes = connected_components(graph, directed=False)[1], np.diff(self._aggregates[2])
         return np.repeat(np.bincount(pieces, sizes).astype(np.int32)[pieces], sizes)
 
     def _solve(self, right: Array) -> Array:
@@ -93,13 +135,16 @@ class CoarseLevel:
             basis = linalg.qr(np.c_[root, root * self._solve(root * basis)], mode="economic")[0][:, 1:]
         modes = basis / root
         gaps, rotation = np.linalg.eigh(modes.T @ (self.laplacian @ modes))
+        if len(gaps) and gaps[0] < 1e-3 * gaps[-1]:
+            # The block holds these modes already; magnifying them further would drown the others in rounding.
+            self._invert(SHIFT + 0.01 * gaps[-1])
         return gaps, modes @ rotation
 
     def add_prolonged(self, coarse: Array, x: Array) -> None:
         """``x += Z coarse``"""
         coarse = np.ascontiguousarray(coarse, x.dtype)
         self.runtime.blocks(
-            lambda part: _add_prolonged(coarse, self.trivial, self.bounds, x, part.start, part.stop),
+            lambda part: _add_prolonged(coarse, self._aggregates, x, part.start, part.stop),
             len(coarse),
             self._block_labels,
         )
@@ -108,7 +153,7 @@ class CoarseLevel:
         """Add ``gain Z L⁺ Z' r`` to each column r, and return its product with r."""
         sums = np.empty((len(self.mass), residuals.shape[1]), residuals.dtype)
         self.runtime.blocks(
-            lambda part: _restrict(residuals, self.trivial, self.bounds, sums, part.start, part.stop),
+            lambda part: _restrict(residuals, self._aggregates, sums, part.start, part.stop),
             len(sums),
             self._block_labels,
         )

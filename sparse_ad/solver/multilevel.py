@@ -1,15 +1,22 @@
 """LOBPCG on ``I − A``, started and preconditioned by the coarse level."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad._simd import LANES
 from sparse_ad.operators import Operator
 from sparse_ad.solver.coarse import CoarseLevel
+from sparse_ad.solver.ritz import fresh_directions, ritz_step
 from sparse_ad.solver.spectrum import Spectrum, measured, not_converged
 
 GUARD = 2  # least number of extra vectors, so that a pair of eigenvalues is never cut in two
 MAX_ITERATIONS = 500
+SAFE_INDEPENDENCE = 3e-3  # once a basis was nearer than this to dependent, W is orthogonalised
+DAMPING = 0.35  # a full coarse correction would bring large steps between aggregates
+STALL = 10  # iterations after which the aggregates are checked against the iterate
 FLOAT32_GAP = 2e-6  # below this coarse gap, float32 rounding would swamp the residuals
 FLOAT32_TOLERANCE = 1e-4
 SHARPEN_GAP = 0.2
@@ -28,7 +35,7 @@ class MultilevelSolver:
         rng = np.random.default_rng(seed)
         self.coarse_gaps, modes = coarse.slow_modes(width, rng)
         gap = self.coarse_gaps[0] if len(self.coarse_gaps) else 1.0
-        self.dtype = np.dtype(np.float32 if gap > FLOAT32_GAP and tolerance >= FLOAT32_TOLERANCE else np.float64)
+        self.dtype: Any = np.dtype(np.float32 if gap > FLOAT32_GAP and tolerance >= FLOAT32_TOLERANCE else np.float64)
         is_slow = len(self.coarse_gaps) == width and self.coarse_gaps[-1] < SHARPEN_GAP
         self.power = operator.sharp_power if is_slow else 1
         # The iterate X, the search direction W and the last move P; then I − A applied to each.
@@ -37,6 +44,7 @@ class MultilevelSolver:
         self.block_rows = max(256, 2**15 // width)
         self.product = operator.product(self.state[0, 0], self.power)
         self.iterations, self.errors = 0, np.full(count, np.inf)
+        self.independence = 1.0
         self._start(modes, rng)
 
     def _start(self, modes: Array, rng: np.random.Generator) -> None:
@@ -51,67 +59,81 @@ class MultilevelSolver:
             x.fill(0)
         self._advance()
 
+    def _side_by_side(self, blocks: Array, part: slice) -> Array:
+        # Rows are copied whole, as opaque items, which is several times faster than by element.
+        rows = blocks[:, part].view((np.void, blocks.shape[2] * self.dtype.itemsize))[..., 0]
+        return np.ascontiguousarray(rows.T).view(self.dtype)
+
+    def _summed(self, function: Callable[[slice], Array]) -> Any:
+        return np.sum(self.runtime.blocks(function, self.state.shape[2], self.block_rows), axis=0, dtype=np.float64)
+
+    def _combination(self, coefficients: Array, overlap: Array) -> Callable[[Array, slice, Array], None]:
+        """Writes ``span @ coefficients``, less its trivial part, for one block of rows."""
+        drift, coefficients = (overlap @ coefficients).astype(self.dtype)[None], coefficients.astype(self.dtype)
+
+        def write(span: Array, part: slice, out: Array) -> None:
+            np.matmul(span, coefficients, out=out)
+            out -= self.unit_trivial[part, None] @ drift
+
+        return write
+
+    def _orthogonalise_search(self) -> None:
+        basis = self.state[0]
+
+        def gram(part: slice) -> Array:
+            span = self._side_by_side(basis, part)
+            return np.vstack([span.T @ span, self.unit_trivial[part] @ span])
+
+        sums = self._summed(gram)
+        write = self._combination(fresh_directions(sums[:-1], sums[-1], 10 * np.finfo(self.dtype).eps), sums[-1])
+        self.runtime.blocks(
+            lambda part: write(self._side_by_side(basis, part), part, basis[1, part]), basis.shape[1], self.block_rows
+        )
+
     def _advance(self) -> None:
-        """Move X to the best block in the span of X, W and P, and leave its residuals in W."""
+        """Move X to the best block in the span of X, W and P, and leave its preconditioned residuals in W."""
         basis, images = self.state
         n, width = basis.shape[1:]
+        if self.independence < SAFE_INDEPENDENCE:  # else rounding in the images would grow with every step
+            self._orthogonalise_search()
         self.product(basis[1], images[1])
-
-        def side_by_side(blocks: Array, part: slice) -> Array:
-            # Rows are copied whole, as opaque items, which is several times faster than by element.
-            rows = blocks[:, part].view((np.void, width * self.dtype.itemsize))[..., 0]
-            return np.ascontiguousarray(rows.T).view(self.dtype)
 
         def gram(part: slice) -> Array:
             np.subtract(basis[1, part], images[1, part], out=images[1, part])
-            both = side_by_side(self.state.reshape(6, n, width), part)
+            both = self._side_by_side(self.state.reshape(6, n, width), part)
             span = both[:, : 3 * width]
             return np.vstack([both.T @ span, self.unit_trivial[part] @ span])
 
-        sums = np.sum(self.runtime.blocks(gram, n, self.block_rows), axis=0, dtype=np.float64)
-        overlap = sums[-1]  # the trivial vector is projected out of the whole span
-        self.gaps, mix = self._ritz(sums[: 3 * width] - np.outer(overlap, overlap), sums[3 * width : -1], sums)
-        move = mix.copy()
-        move[:width] = 0
-        drift, drift_of_move = ((overlap @ matrix).astype(self.dtype) for matrix in (mix, move))
-        mix, move, diagonal = (matrix.astype(self.dtype) for matrix in (mix, move, np.diag(self.gaps)))
+        sums = self._summed(gram)
+        step = ritz_step(sums[: 3 * width], sums[-1], sums[3 * width : -1], np.finfo(self.dtype).eps ** 0.5)
+        self.gaps, self.rank, self.independence = step.gaps, step.rank, min(self.independence, step.independence)
+        writers = [self._combination(coefficients, sums[-1]) for coefficients in (step.iterate, step.move)]
+        iterate, move, diagonal = (
+            matrix.astype(self.dtype) for matrix in (step.iterate, step.move, np.diag(self.gaps))
+        )
 
         def update(part: slice) -> Array:
-            for blocks in self.state:
-                span = side_by_side(blocks, part)
-                np.matmul(span, mix, out=blocks[0, part])
-                np.matmul(span, move, out=blocks[2, part])
-            trivial = self.unit_trivial[part, None]
-            basis[0, part] -= trivial @ drift[None]
-            basis[2, part] -= trivial @ drift_of_move[None]
+            span, image_span = self._side_by_side(basis, part), self._side_by_side(images, part)
+            for write, slot, coefficients in zip(writers, (0, 2), (iterate, move), strict=True):
+                write(span, part, basis[slot, part])
+                np.matmul(image_span, coefficients, out=images[slot, part])
             residuals = np.subtract(images[0, part], basis[0, part] @ diagonal, out=basis[1, part])
             return np.diag(residuals.T @ residuals)
 
-        squares = np.sum(self.runtime.blocks(update, n, self.block_rows), axis=0, dtype=np.float64)
+        squares = self._summed(update)
         self.residuals = np.sqrt(squares)
         energy = squares + self.coarse.precondition(basis[1], self._gain())
         # The residual in the preconditioner's norm, against the gap, estimates the angle still to go.
-        self.errors = np.sqrt(energy / np.maximum(self.gaps, 1e-11))[: self.count] * (energy > 1e-19)[: self.count]
+        yardsticks = np.maximum(self.gaps, max(0.01 * self.gaps[-1], 1e-11))
+        self.errors = (np.sqrt(energy / yardsticks) * (energy > 1e-19))[: self.count]
         self.iterations += 1
 
-    def _ritz(self, gram: Array, stiffness: Array, sums: Array) -> tuple[Array, Array]:
-        """Rayleigh–Ritz. Dependent directions are dropped, or a graph in pieces would break it down."""
-        width, floor = len(gram) // 3, 100 * np.finfo(self.dtype).eps
-        lengths = np.sqrt(np.diag(sums))
-        scale = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
-        spread, directions = np.linalg.eigh(gram * np.outer(scale, scale))
-        kept = spread > max(floor, 1e-11)
-        whitening = scale[:, None] * directions[:, kept] / np.sqrt(spread[kept])
-        gaps, rotation = np.linalg.eigh(whitening.T @ (stiffness + stiffness.T) @ whitening / 2)
-        spare = max(0, width - len(gaps))
-        self.rank = width - spare
-        return np.pad(gaps[:width], (0, spare), "edge"), np.pad(whitening @ rotation[:, :width], ((0, 0), (0, spare)))
-
     def _gain(self) -> float:
-        """How much stiffer the coarse level is than the operator, on the modes that both hold."""
+        """The coarse correction's weight, from how much stiffer that level is on the modes that both hold."""
         gaps = self.gaps[: len(self.coarse_gaps)]
         usable = (self.coarse_gaps > 1e-10) & (gaps > 0)
-        return float(np.clip(np.median(self.coarse_gaps[usable] / gaps[usable]), 0.01, 100)) if usable.any() else 1.0
+        stiffness = np.median(self.coarse_gaps[usable] / gaps[usable]) if usable.any() else 1.0
+        return DAMPING * float(np.clip(stiffness, 0.01, 100))
 
     def converge(self, tolerance: float, patience: int = MAX_ITERATIONS) -> bool:
         """Iterate until the estimated angle of each wanted vector is below ``tolerance``."""
@@ -122,6 +144,8 @@ class MultilevelSolver:
                 return True
             if self.rank < min(self.state.shape[3], self.state.shape[2] - 1):
                 self._refill()
+            if self.iterations % STALL == 0 and self.coarse.split_straddlers(self.operator, self.state[0, 0]):
+                self.coarse_gaps = self.coarse.slow_modes(self.state.shape[3], np.random.default_rng(0))[0]
             self._advance()
         return False
 
