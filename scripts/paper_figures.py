@@ -37,7 +37,7 @@ class Figures:
 def draw_tori(axes, views, colors, **style):
     for ax, view in zip(axes, views, strict=True):
         ax.scatter(*view.T, c=colors, s=8, depthshade=False, **style)
-        ax.set_aspect("equal")
+        ax.set(aspect="equal", xticks=[], yticks=[], zticks=[])
 
 
 def simulation(figures, scene, numbers):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from films import write_images, write_video
+from scipy.spatial.distance import cdist
 
 from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, load
 from sparse_ad.cli import main
@@ -107,6 +108,23 @@ def test_transform_matches_columns_by_name_and_takes_one_view(run):
     assert "takes 2 views" in run("transform m new.csv -o placed.csv", 1)
     TABLES[1].rename(columns={"z": "w"}).to_csv("new.csv")
     assert "lacks columns that the model was fitted on: 'z'" in run("transform m - new.csv -o placed.csv", 1)
+
+
+def test_column_names_pass_between_python_and_the_command(run):
+    model = AlternatingDiffusion().fit(TABLES)
+    model.save("python.model")
+    run("embed a.csv b.csv -o out.npy --model command.model --no-test")
+    (new := TABLES[1][list("zxy")]).to_csv("new.csv")
+    run("transform python.model - new.csv -o placed.npy")
+    for placed in np.load("placed.npy"), load("command.model").transform([None, new]):
+        np.testing.assert_allclose(placed, model.transform([None, B]), atol=1e-4)
+
+
+def test_a_table_of_distances_is_aligned_both_ways(run):
+    distances = pd.DataFrame(cdist(B, B), IDS, IDS)
+    distances.iloc[SHUFFLE, ::-1].to_csv("b.csv")
+    run("embed a.csv b.csv --metric euclidean,precomputed -o out.npy --no-test")
+    np.testing.assert_allclose(np.load("out.npy"), AlternatingDiffusion().fit_transform([A, B]), atol=1e-3)
 
 
 def test_cameras_from_fit_to_transform(run):

@@ -4,7 +4,6 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import sparse_ad
 from sparse_ad.cli import loading
@@ -13,9 +12,9 @@ from sparse_ad.cli.messages import one_line
 from sparse_ad.cli.options import per_view
 from sparse_ad.frames import FrameStream
 from sparse_ad.io import LoadedView, read_labels
+from sparse_ad.io.align import match_columns
 from sparse_ad.io.destination import check_output
 from sparse_ad.io.location import Location
-from sparse_ad.io.tables import TABLE_SUFFIXES
 from sparse_ad.report import findings, write_report
 
 
@@ -26,19 +25,33 @@ def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:
         check_output(arguments.report, [*inputs, *filter(None, [arguments.model])], (".html", ".htm"))
 
 
-def _read_groups(arguments: Namespace) -> list[LoadedView]:
+def _read_groups(arguments: Namespace, names: list[str]) -> list[LoadedView]:
     if not arguments.groups:
         return []
-    options = loading.table_options(arguments, max(len(arguments.header or [0]), len(arguments.id_column or [0])))[0]
+    path = Location.parse(arguments.groups).path
+    is_same_file = [Location.parse(name).path == path for name in names]
+    options = loading.table_options(arguments, len(names))[is_same_file.index(True) if any(is_same_file) else 0]
     groups = read_labels(arguments.groups, replace(options, drop_columns=()))
-    if Location.parse(arguments.groups).suffix in TABLE_SUFFIXES and groups.columns:
-        arguments.drop_columns += groups.columns  # a view's table may hold the labels too
+    arguments.drop_columns = arguments.drop_columns + (groups.columns or [])  # the views' tables may hold it too
     return [groups]
+
+
+def _with_metric(view: LoadedView, metric: str | None) -> LoadedView:
+    if metric != "precomputed":
+        if view.is_graph:
+            raise ValueError(f"{view.name} holds distances between samples: pass --metric precomputed")
+        return view
+    if view.data.shape[1] != len(view):
+        raise ValueError(f"{view.name} has shape {view.data.shape}, and precomputed distances must be square")
+    if view.ids is not None and set(view.columns or ()) == set(view.ids):
+        return replace(match_columns(view, list(view.ids)), is_graph=True)
+    return replace(view, is_graph=True, columns=None)
 
 
 def _describe(view: LoadedView) -> str:
     ids = "" if view.ids is None else " and ids" + f" in {view.id_name!r}" * (view.id_name != "id")
-    return f"{view.name} ({view.data.shape[1]:,} features{ids})"
+    content = "distances" if view.is_graph else f"{view.data.shape[1]:,} feature" + "s" * (view.data.shape[1] > 1)
+    return f"{view.name} ({content}{ids})"
 
 
 def embed(arguments: Namespace) -> None:
@@ -50,14 +63,11 @@ def embed(arguments: Namespace) -> None:
     _check_other_outputs(arguments, list(destination.inputs))
     settings, n_views = model_settings(arguments, len(names)), len(names)
 
-    groups = _read_groups(arguments)
+    groups = _read_groups(arguments, names)
     table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
     sources = list(loading.open_sources(names, arguments, table_options, projections).values())
     views = [source.load(arguments) for source in sources]
-    for position, metric in enumerate(per_view(arguments, "metric", n_views)):
-        if views[position].is_graph and metric != "precomputed":
-            raise ValueError(f"{views[position].name} holds distances between samples: pass --metric precomputed")
-        views[position].is_graph = metric == "precomputed"
+    views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
     descriptions = [_describe(view) for view in views]
     views = loading.pair_rows(views + groups, arguments)
     labels = views.pop().data[:, 0] if groups else None
@@ -70,10 +80,10 @@ def embed(arguments: Namespace) -> None:
     destination.write(replace(views[0], data=model.embedding_))
     if arguments.model:
         model.metadata_["projections"] = [source.projection and source.projection.settings() for source in sources]
-        model.metadata_["columns"] = [view.columns for view in views]
+        model._view_features = [view.columns for view in views]  # as a fit on DataFrames would leave them
         model.metadata_["drop_columns"] = arguments.drop_columns
         model.save(arguments.model)
-    test: Any = sparse_ad.common_test(model) if arguments.test else None
+    test = sparse_ad.common_test(model) if arguments.test else None
 
     if arguments.report:
         streams = [source.content if isinstance(source.content, FrameStream) else None for source in sources]
@@ -82,6 +92,7 @@ def embed(arguments: Namespace) -> None:
             model,
             [None if view.is_graph else view.data for view in views],
             names=names,
+            ids=views[0].ids,
             streams=streams,
             test=test,
             warnings=arguments.warnings,

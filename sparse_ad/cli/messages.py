@@ -6,6 +6,7 @@ import re
 _ADVICE = {
     r"\ballow_missing=True": "--allow-missing",
     r"\brobust=False": "--no-robust",
+    r"\bn_jobs\b": "--jobs",
     r"\brefine=True": "--refine",
     r"\bpass groups\b": "pass --groups",
     r"\b(set|raise|lower) (exclude|n)_([a-z]+)\b(?!=)": r"\1 --\2-\3",

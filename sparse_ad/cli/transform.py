@@ -20,21 +20,29 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.cli import loading
     from sparse_ad.frames import FrameProjection
     from sparse_ad.io.align import match_columns
+    from sparse_ad.runtime import Runtime
 
     names = loading.expand(arguments.views)
     destination = loading.destination(arguments, [*names, str(arguments.model)])
-    model = sparse_ad.load(arguments.model).set_params(n_jobs=arguments.jobs, verbose=not arguments.quiet)
-    saved, columns = (model.metadata_.get(key, [None] * len(names)) for key in ("projections", "columns"))
-    if len(saved) != len(names) or set(names) == {"-"}:
-        raise ValueError(f"{arguments.model} takes {len(saved)} views: give at least one, and - for each missing one")
-    arguments.drop_columns += model.metadata_.get("drop_columns", [])
+    model = sparse_ad.load(arguments.model)
+    if not hasattr(model, "transform"):
+        raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
+    # A loaded model starts with the threads and the verbosity of its fit.
+    model._fit.runtime.n_threads, model._fit.runtime.verbose = Runtime(arguments.jobs).n_threads, not arguments.quiet
+    columns = model._view_features
+    if len(columns) != len(names) or set(names) == {"-"}:
+        raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
+    arguments.drop_columns = arguments.drop_columns + model.metadata_.get("drop_columns", [])
+    saved = model.metadata_.get("projections", [None] * len(names))
     projections = [settings and FrameProjection(**settings) for settings in saved]
     sources = loading.open_sources(names, arguments, loading.table_options(arguments, len(names)), projections)
     loaded = [match_columns(source.load(arguments), columns[position]) for position, source in sources.items()]
+    if graphs := [view.name for view in loaded if view.is_graph]:
+        raise ValueError(f"{graphs[0]} holds distances among its own samples, not from them to the fitted ones")
     views = loading.pair_rows(loaded, arguments)
     destination.check_rows(views[0])
     data = {position: view.data for position, view in zip(sources, views, strict=True)}
-    if arguments.allow_missing:
+    if arguments.allow_missing and "allow_missing" in model.get_params():
         model.set_params(allow_missing=True)
     with loading.naming_views(names):
         embedding = model.transform([data.get(position) for position in range(len(names))] if names[1:] else data[0])

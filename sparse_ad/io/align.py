@@ -81,8 +81,8 @@ def take_rows(view: LoadedView, order: Sequence[int]) -> LoadedView:
     if view.is_graph:
         if is_absent.any():
             raise ValueError(f"{view.name} holds distances, so it must cover every sample")
-        data = data[:, rows]
-    elif is_absent.any():
+        return replace(view, data=data[:, rows], columns=view.columns and [view.columns[row] for row in rows])
+    if is_absent.any():
         data = np.asarray(data.toarray() if hasattr(data, "nnz") else data, np.result_type("f4", data.dtype))
         data[is_absent] = np.nan
     return replace(view, data=data)
@@ -92,9 +92,10 @@ def match_columns(view: LoadedView, columns: list[str] | None) -> LoadedView:
     """The view with exactly these columns in this order, where both it and they have names."""
     if columns is None or view.columns is None or view.columns == columns:
         return view
-    position_of = {name.lower(): position for position, name in enumerate(view.columns)}
-    if absent := [name for name in columns if name.lower() not in position_of]:
+    spelling = str if set(columns) <= set(view.columns) else str.lower
+    position_of = {spelling(name): position for position, name in enumerate(view.columns)}
+    if absent := [name for name in columns if spelling(name) not in position_of]:
         raise ValueError(f"{view.name} lacks columns that the model was fitted on: {listing(absent)}")
     if len(position_of) < len(view.columns):
         raise ValueError(f"{view.name} repeats column names, so they cannot be matched with those of the model")
-    return replace(view, data=view.data[:, [position_of[name.lower()] for name in columns]], columns=columns)
+    return replace(view, data=view.data[:, [position_of[spelling(name)] for name in columns]], columns=columns)

@@ -34,10 +34,12 @@ def escape_formula(text: str) -> str:
 
 def as_ids(column: "pd.Series", escaped: bool = False) -> np.ndarray:
     """Text that is the same whichever format held the ids."""
-    text = column.astype(object).where(column.notna(), "").astype(str).str.strip()
-    if text.str.fullmatch(r"-?\d+\.0+|-?\d\.\d+e\+\d\d").all() and (text.astype(float) % 1 == 0).all():
-        text = text.astype(float).astype("int64").astype(str)  # whole numbers that went through floats
-    return (text.str.replace(rf"^'(?={_FORMULA})", "", regex=True) if escaped else text).to_numpy(object)
+    ids = [str(cell).strip() for cell in column.astype(object).where(column.notna(), "")]
+    if all(re.fullmatch(r"-?\d+\.0+|-?\d\.\d+e\+\d\d", text) and float(text).is_integer() for text in ids):
+        ids = [str(int(float(text))) for text in ids]  # whole numbers that went through floats
+    if escaped:
+        ids = [text[1:] if text.startswith("'") and re.match(_FORMULA, text) else text for text in ids]
+    return np.array(ids, object)
 
 
 def find_id_columns(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[str], choice: str | None) -> list[int]:
@@ -52,7 +54,11 @@ def find_id_columns(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[
         chosen = find_column(names, choice)
         return [chosen, *(index for index in named if index != chosen)]
     if len(names) > 1:
-        named += [i for i, name in enumerate(names) if i not in named and _counts_rows(name, numbers[i])]
+        named += [
+            i
+            for i, name in enumerate(names)
+            if i not in named and _COUNTER_NAME.fullmatch(name) and _counts_rows(numbers[i])
+        ]
         if not named and not _is_text(table[0], numbers[0]):
             texts = (i for i, dtype in enumerate(table.dtypes) if dtype.kind == "O" and _is_text(table[i], numbers[i]))
             named += [i for i in texts if table[i].is_unique][:1]
@@ -82,11 +88,9 @@ def _is_text(cells: "pd.Series", numbers: "pd.Series") -> bool:
     return (numbers.isna() & cells.notna() & ~cells.isin(MISSING)).sum() > numbers.notna().sum()
 
 
-def _counts_rows(name: str, numbers: "pd.Series") -> bool:
+def _counts_rows(numbers: "pd.Series") -> bool:
     """Whether a column with a heading like "frame" or "time" does number the rows."""
-    if not (_COUNTER_NAME.fullmatch(name) and numbers.is_unique):
-        return False
-    return numbers.is_monotonic_increasing or bool((numbers % 1 == 0).all())
+    return numbers.is_unique and (numbers.is_monotonic_increasing or bool((numbers % 1 == 0).all()))
 
 
 def _first_is_id(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[str], has_other: bool) -> bool:

@@ -97,8 +97,8 @@ def _is_header(first: _Row, body: list[_Row], where: str) -> bool:
     cells = [cell for cell in numeric if _is_number(cell)]
     # pandas numbers unnamed columns from 0.
     counts_up = len(cells) > 1 and cells in ([str(i + start) for i in range(len(cells))] for start in (0, 1))
-    has_fractions = any(re.search(r"\d[.,]\d", cell) for row in body for cell in row[1:])
-    if counts_up and (has_fractions or not first[0] or len(cells) > 4):
+    fractions = (re.search(r"\d[.,]\d", cell) for row in body for cell in row[1:])
+    if counts_up and (len(cells) > 4 or not first[0] or any(fractions)):
         return True
     # Wavelengths or times as names: they rise where the samples do not.
     only_it_rises = len(cells) >= 8 and _rises(first) and not any(map(_rises, body))
@@ -128,8 +128,8 @@ def _names(header: _Row, body: list[_Row], width: int, where: str) -> list[str]:
 
 
 def _decimal_mark(rows: list[_Row], separator: str, name: str) -> str:
-    cells = [cell for row in rows for cell in row if _is_number(cell)]
-    with_comma, with_point = ([cell for cell in cells if mark in cell] for mark in ",.")
+    cells = [cell for row in rows for cell in row]
+    with_comma, with_point = ([cell for cell in cells if mark in cell and _is_number(cell)] for mark in ",.")
     mark, marked = (",", with_comma) if len(with_comma) > len(with_point) else (".", with_point)
     could_be_thousands = marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
     if could_be_thousands and (mark == "," or separator == ";"):

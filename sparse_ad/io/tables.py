@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *PARQUET_SUFFIXES)
-_LINES_TO_INSPECT = 200
+_LINES_TO_INSPECT = 30
+_CHARACTERS_TO_INSPECT = 2**16  # beyond those lines
+_FLAGS = {"true": "1", "false": "0"}
 _SUMMARY_ROW = re.compile(r"(grand )?(total|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -39,7 +41,7 @@ def _read_text(location: Location, options: TableOptions) -> _Table:
     opener = gzip.open if location.path.suffix.lower() == ".gz" else open
     with opener(location.path, "rt", encoding="utf-8-sig") as file:
         with reading(location.path, "UTF-8 text"):
-            lines = list(islice(file, _LINES_TO_INSPECT))
+            lines = list(islice(iter(file.readline, ""), _LINES_TO_INSPECT)) + file.readlines(_CHARACTERS_TO_INSPECT)
         try:
             layout = find_layout(lines, str(location.path), options)
         except csv.Error as error:
@@ -59,9 +61,9 @@ def _read_text(location: Location, options: TableOptions) -> _Table:
                 decimal="." if layout.decimal == layout.separator else layout.decimal,
                 names=range(layout.width),
                 index_col=False,
-                dtype=dict.fromkeys(as_text, str),
+                converters=dict.fromkeys(as_text, lambda cell: cell.strip() or None),
                 keep_default_na=False,
-                na_values={i: [""] if i in as_text else MISSING for i in range(layout.width)},
+                na_values=MISSING,
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
@@ -97,11 +99,11 @@ def _read_parquet(location: Location) -> _Table:
 def _as_numbers(column: "pd.Series", decimal: str) -> "pd.Series":
     """NaN for any cell that is not a number."""
     if column.dtype.kind in "fiub":
-        return column if isinstance(column.dtype, np.dtype) else column.astype(float)
-    text = column.astype(str).str.strip().str.lower().str.replace("−", "-").replace({"true": "1", "false": "0"})
-    if decimal == ",":
-        text = text.str.translate(str.maketrans(",.", ".,"))
-    return require("pandas", "tables").to_numeric(text, errors="coerce")
+        return column.astype(float)
+    marks = str.maketrans("−,." if decimal == "," else "−", "-.," if decimal == "," else "-")
+    cells = (str(cell).strip().lower() for cell in column)
+    text = [_FLAGS.get(cell) or cell.translate(marks) for cell in cells]
+    return require("pandas", "tables").to_numeric(type(column)(text, column.index, object), errors="coerce")
 
 
 def read_table(location: Location, options: TableOptions, as_labels: bool = False) -> LoadedView:
@@ -117,7 +119,10 @@ def read_table(location: Location, options: TableOptions, as_labels: bool = Fals
 
 def _to_view(table: _Table, location: Location, options: TableOptions, as_labels: bool) -> LoadedView:
     cells, names = table.cells, table.names
-    numbers = require("pandas", "tables").DataFrame({i: _as_numbers(cells[i], table.decimal) for i in cells})
+    numbers = cells.copy(deep=False)
+    for index, dtype in enumerate(cells.dtypes):
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "fiub"):
+            numbers[index] = _as_numbers(cells[index], table.decimal)
     wanted = [location.inner] if location.inner in names else location.inner.split(",")
     chosen = [find_column(names, name.strip()) for name in wanted] if location.inner else []
     dropped = {name.lower() for name in options.drop_columns}
@@ -138,7 +143,7 @@ def _to_view(table: _Table, location: Location, options: TableOptions, as_labels
     view.columns = [names[index] for index in features] if any(names) else None
     if as_labels:
         return replace(view, data=np.column_stack([as_ids(cells[index]) for index in features]))
-    data = np.ascontiguousarray(numbers[features].to_numpy(np.result_type("f4", *numbers.dtypes[features])))
+    data = np.ascontiguousarray(numbers[features].to_numpy(np.result_type("f4", *set(numbers.dtypes[features]))))
     _check_numbers(table, features, data, options.allow_missing)
     return replace(view, data=data)
 

@@ -12,7 +12,8 @@ from sparse_ad import __version__
 from sparse_ad.report.page import Page
 from sparse_ad.report.words import Finding, findings
 
-_MOST_PAIRS = 4
+_MOST_PAIRS = 3
+_MOST_LISTED = 10
 
 
 def write_report(
@@ -21,6 +22,7 @@ def write_report(
     views: Sequence[Any] = (),
     *,
     names: Sequence[str] | None = None,
+    ids: np.ndarray | None = None,
     streams: Sequence[Any] = (),
     test: Any = None,
     warnings: Sequence[str] = (),
@@ -36,6 +38,8 @@ def write_report(
         The fitted views, to show diffusion in. None leaves one out.
     names : list of str, optional
         What to call the views.
+    ids : array of shape (n,), optional
+        What to call the samples.
     streams : list of FrameStream or None, optional
         For each view, its frames, to inset around the embedding.
     test : result of ``common_test(model)``, optional
@@ -57,6 +61,7 @@ def write_report(
         ("Coordinate", "Eigenvalue", "Samples that it lives on"),
         ((number, f"{value:.6f}", f"{support:,.0f}") for number, (value, support) in by_coordinate),
     )
+    _add_excluded(page, model, ids)
     page.heading("Settings")
     page.table(("Parameter", "Value"), [*model.get_params().items(), ("sparse_ad", __version__)])
     page.heading("Timings")
@@ -65,12 +70,26 @@ def write_report(
     page.save(path)
 
 
+def _add_excluded(page: Page, model: Any, ids: np.ndarray | None) -> None:
+    if not len(rows := np.flatnonzero(model.excluded_)):
+        return
+    rows = rows[np.argsort(-model.disagreement_[rows], kind="stable")[:_MOST_LISTED]]
+    page.heading("Excluded samples")
+    page.paragraph(
+        "A sample is kept from shaping the fit if it repeats another, lacks a view, sits in a tiny clique, has views "
+        f"that disagree, or is thinned out of very dense data. These {len(rows)} have the views that disagree most."
+    )
+    labels = rows if ids is None else np.asarray(ids)[rows]
+    scores = (f"{score:.2f}" for score in model.disagreement_[rows])
+    page.table(("Row, from 0" if ids is None else "Sample", "Disagreement"), zip(labels, scores, strict=True))
+
+
 def _add_plots(page: Page, model: Any, views: Sequence[Any], names: Sequence[str], streams: Sequence[Any]) -> None:
     from sparse_ad import plot
 
     n_samples, n_components = model.embedding_.shape
     pairs = [(min(first, n_components - 2), min(first + 1, n_components - 1)) for first in range(0, n_components, 2)]
-    pairs = pairs[: _MOST_PAIRS - 1]
+    pairs = pairs[:_MOST_PAIRS]
 
     def draw_embedding(axes: list[Any]) -> None:
         for pair, ax in zip(pairs, axes, strict=False):
