@@ -55,6 +55,6 @@ def check_support(support: np.ndarray, core: Core) -> None:
     limit = 2 * handful(len(core.rows), max(kernel.n_neighbors for kernel in core.kernels))
     if len(few := np.flatnonzero(support < limit)):
         _warn(
-            f"column {few[0]} of embedding_ lives on about {support[few[0]]:.0f} samples. Look at the rows where it is largest; "
-            "if they are artefacts, drop them, raise n_neighbors or set scale='rank'"
+            f"column {few[0]} of embedding_ lives on about {support[few[0]]:.0f} samples. Look at the rows where "
+            "it is largest; if they are artefacts, drop them, raise n_neighbors or set scale='rank'"
         )

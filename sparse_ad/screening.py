@@ -9,7 +9,7 @@ from sparse_ad._simd import LANES
 from sparse_ad.core import Core, Problem
 from sparse_ad.operators import PairsOperator
 from sparse_ad.selection.disagreement import Disagreement
-from sparse_ad.selection.shape import NO_GAP, clique_members, handful, is_step
+from sparse_ad.selection.shape import NO_GAP, clique_members, handful, spread
 from sparse_ad.solver import Spectrum, default_tolerance, solve
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.multilevel import MultilevelSolver
@@ -86,12 +86,12 @@ class Attempt:
             shortcuts = self.disagreement.shortcuts(core.operator, self.solver.estimate())
         return not self._exclude(shortcuts[: max(self.allowance, 0)], "their views disagree")
 
-    def smooth_mode(self) -> int | None:
-        """The position of the first eigenvector with a gap, if it varies throughout the data."""
+    def smoothness(self) -> tuple[int, float]:
+        """The position of the first eigenvector with a gap, and the lesser spread of it and the next."""
         estimate = self.solver.estimate().head(LANES)
         first = int(np.argmax(1 - estimate.values >= NO_GAP))
         with self.runtime.stage("selection"):
-            return None if is_step(self.core.operator, estimate.head(first + 1))[first] else first
+            return first, float(spread(self.core.operator, estimate.head(first + 2))[first:].min())
 
     def gap(self, mode: int) -> float:
         return 1 - self.solver.estimate().values[mode]

@@ -22,8 +22,8 @@ from sparse_ad.walk import Walk
 
 MAX_ROWS = 100_000
 FEWEST_CELLS = 2
-ORDERED_SCORE = 3.0  # standard deviations by which near rows must share cells too often to count as ordered
-CUTS = 3
+ORDERED_SCORE = 3.0  # standard deviations above chance, for the rows to count as ordered
+EDGE_ROWS = 5000  # up to here cells are too coarse a sieve, so shared edges are counted too
 LEVEL = 0.05
 
 
@@ -42,8 +42,8 @@ class CommonTestResult:
             return f"The views share structure (p = {self.pvalue:.3g})."
         if self.null == "shift":
             return (
-                f"Nothing common was found beyond what the order of the rows explains (p = {self.pvalue:.2g}). "
-                "If the rows are merely sorted, this test cannot tell."
+                f"Nothing common was found that the order of the rows cannot explain (p = {self.pvalue:.2g}). "
+                "This test cannot tell, though, if the rows are sorted or the variable turns at a steady rate."
             )
         return f"Nothing common was found (p = {self.pvalue:.2g}): the embedding is likely noise."
 
@@ -62,6 +62,21 @@ def _shared_pairs(members: Array, bounds: Array, labels: Array, counts: Array) -
     return pairs
 
 
+@kernel
+def _shared_weight(first: tuple, second: tuple, partners: Array, row: Array) -> float:
+    """``Σ W₁[i, j] W₂[partner i, partner j]``. ``row`` is zero before and after."""
+    total = 0.0
+    for sample in range(len(partners)):
+        start, stop = second[0][partners[sample]], second[0][partners[sample] + 1]
+        for at in range(start, stop):
+            row[second[1][at]] = second[2][at]
+        for at in range(first[0][sample], first[0][sample + 1]):
+            total += first[2][at] * row[partners[first[1][at]]]
+        for at in range(start, stop):
+            row[second[1][at]] = 0
+    return total
+
+
 def _cells(walk: Walk, rows: Array, runtime: Runtime) -> list[Array]:
     """Ever coarser partitions of one view, for ``rows``."""
     labels = aggregate(walk.csr, None, runtime)
@@ -75,16 +90,13 @@ def _cells(walk: Walk, rows: Array, runtime: Runtime) -> list[Array]:
         levels.append(merged[levels[-1]])
 
 
-def _is_ordered(levels: list[Array]) -> bool:
-    """Whether rows that are close in order share cells more often than chance has it."""
-    for labels in levels:
-        chance = np.sum((np.bincount(labels) / len(labels)) ** 2)
-        for reach in (1, 4):
-            same = sum(np.count_nonzero(labels[lag:] == labels[:-lag]) for lag in range(1, reach + 1))
-            expected = reach * len(labels) * chance
-            if same > expected + ORDERED_SCORE * np.sqrt(expected):
-                return True
-    return False
+def _is_ordered(walk: Walk, in_order: Array) -> bool:
+    """Whether the rows after two neighbours tend to be neighbours too, as in any time series."""
+    following = np.empty(walk.n, np.int32)
+    following[in_order] = np.roll(in_order, -1)
+    shared = _shared_weight(walk.csr, walk.csr, following, np.zeros(walk.n, np.float32))
+    expected, deviation = walk.degree.mean() ** 2, 2**0.5 * np.dot(walk.weights, walk.weights) / walk.n
+    return bool(shared > expected + ORDERED_SCORE * deviation)
 
 
 def common_test(
@@ -100,7 +112,7 @@ def common_test(
         The p-value is at least ``1 / (n_resamples + 1)``.
     null : "auto", "permutation" or "shift"
         Permuting rows is wrong for time series and overlapping windows; circular shifts are right for them,
-        but blind to what only shows in sorted rows. "auto" shifts if near rows are alike in two views.
+        but blind to a variable that is sorted or strictly periodic. "auto" shifts if two views are ordered.
     groups, **params
         As for ``AlternatingDiffusion``, when ``views`` is not a model.
     """
@@ -127,22 +139,17 @@ def common_test(
             for walk, shuffle in zip(walks, shuffles, strict=True)
         ]
         if null == "auto":
-            null = "shift" if sum(map(_is_ordered, cells)) >= 2 else "permutation"
-        counts = _resampled_counts(cells, null, n_resamples, rng, runtime)
+            null = "shift" if sum(_is_ordered(walk, in_order) for walk in walks) >= 2 else "permutation"
+        edges = [walk.take(in_order, runtime) for walk in walks if null == "permutation" and walk.n <= EDGE_ROWS]
+        counts = _resampled_counts(cells, edges, null, n_resamples, rng, runtime)
     # The observed pairing is standardised along with the others, which keeps the test exact.
     scores = (counts - counts.mean(axis=0)) / np.maximum(counts.std(axis=0), 1e-12)
     statistics = scores.max(axis=1)
     return CommonTestResult(float(np.mean(statistics >= statistics[0])), float(statistics[0]), null)
 
 
-def _shifted(n: int, rng: np.random.Generator) -> Array:
-    """Rows shifted round in a few long stretches. One shift alone would only rotate a periodic variable."""
-    stretches = np.split(np.roll(np.arange(n, dtype=np.int32), rng.integers(n)), np.sort(rng.integers(n, size=CUTS)))
-    return np.concatenate([stretches[which] for which in rng.permutation(len(stretches))])
-
-
 def _resampled_counts(
-    cells: list[list[Array]], null: str, n_resamples: int, rng: np.random.Generator, runtime: Runtime
+    cells: list[list[Array]], walks: list[Walk], null: str, n_resamples: int, rng: np.random.Generator, runtime: Runtime
 ) -> Array:
     """Shared pairs at each scale: in row 0 as observed, and below it with the views re-paired."""
     n, n_levels = len(cells[0][0]), max(map(len, cells))
@@ -151,14 +158,16 @@ def _resampled_counts(
     seeds = rng.integers(2**63, size=n_resamples + 1)
 
     def count(resample: int) -> Array:
-        own, pairs = np.random.default_rng(seeds[resample]), np.zeros(n_levels)
+        own, pairs = np.random.default_rng(seeds[resample]), np.zeros(n_levels + 1)
         moves = [np.arange(n, dtype=np.int32)]
         for _ in cells[1:]:
-            move = _shifted(n, own) if null == "shift" else own.permutation(moves[0])
+            move = np.roll(moves[0], own.integers(n)) if null == "shift" else own.permutation(moves[0])
             moves.append(move if resample else moves[0])
         for first, second in combinations(range(len(cells)), 2):
             partners = np.empty(n, np.int32)
             partners[moves[first]] = moves[second]
+            if walks:
+                pairs[-1] += _shared_weight(walks[first].csr, walks[second].csr, partners, np.zeros(n, np.float32))
             for level, labels in enumerate(cells[second]):
                 scratch = np.zeros(labels.max() + 1, np.int32)
                 pairs[level] += _shared_pairs(*grouped[first][level], labels[partners], scratch)

@@ -4,16 +4,19 @@ A scale is given as a size: the number of samples among which the usual count of
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.core import Problem
 from sparse_ad.screening import Attempt
-from sparse_ad.selection.shape import support
+from sparse_ad.selection.shape import STEP_SPREAD, support
 
 SMALLEST_SIZE, AMPLE_SIZE = 500, 50_000
 DENSITY = 2  # a thinned graph has this many times the samples and the neighbours, which averages out weak links
+MARGIN = 1.2  # accuracy starts to fall a little before the fall can be seen
+LEAST_SPREAD = 0.03  # pieces that are this distinct even at the coarsest scale are true clusters
 MANY_PIECES = 200  # with more, the pieces are taken for grains of one shape and not for clusters
 
 
@@ -30,7 +33,7 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
     """Settings and rows to fit instead of ``whole``; None if it is sound, or its pieces are true clusters."""
     # A sparse graph from the user cannot be searched again, and a fixed bandwidth fixes the scale.
     can_thin = all(view.can_search_subsets and not view.settings.epsilon for view in problem.views)
-    if not (problem.settings.robust and can_thin) or whole.smooth_mode() is not None:
+    if not (problem.settings.robust and can_thin) or whole.smoothness()[1] >= STEP_SPREAD:
         return None
     n, shuffled = len(rows), np.random.default_rng(problem.settings.seed).permutation(rows)
 
@@ -39,23 +42,25 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
         views = [replace(view, settings=view.settings.widened(density)) for view in problem.views]
         return replace(problem, views=views), np.sort(shuffled[: round(size * density)])
 
-    def is_one_shape(size: float) -> bool:
+    @cache
+    def pilot(size: float) -> tuple[float, bool]:
+        """The spread at this scale, and whether the whole graph has lost much of its conductance against it."""
         coarser, sample = at(size)
-        pilot = Attempt(replace(coarser, runtime=problem.runtime.quiet()), sample, 1, rough=True)
-        mode = pilot.smooth_mode()
+        attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet()), sample, 1, rough=True)
+        mode, spread = attempt.smoothness()
         # size · gap stays level as a sound shape is sampled more densely, and plunges as it breaks.
-        return mode is not None and size * pilot.gap(mode) > 2 * n * whole.gap(mode)
+        return spread, size * attempt.gap(mode) > 2 * n * whole.gap(mode)
 
     with problem.runtime.stage("selection", "looking for a coarser scale"):
-        sound, broken = _smallest_size(whole), float(n)
-        if sound > n / 1.3 or not is_one_shape(sound):
+        sound = smallest = _smallest_size(whole)
+        if smallest > n / 1.3 or pilot(smallest)[0] < LEAST_SPREAD or not pilot(smallest)[1]:
             return None
         # From the top down, since at too coarse a scale short circuits make any shape look whole.
-        size = n / 8
-        while size > sound and not is_one_shape(size):
+        enough, broken, size = min(STEP_SPREAD, pilot(smallest)[0] / 2), float(n), n / 8
+        while size > sound and pilot(size)[0] < enough:
             broken, size = size, size / 4
         sound = max(sound, size)
         while broken > 1.5 * sound and sound < AMPLE_SIZE:
             size = (sound * broken) ** 0.5
-            sound, broken = (size, broken) if is_one_shape(size) else (sound, size)
-    return at(sound)
+            sound, broken = (size, broken) if pilot(size)[0] >= enough else (sound, size)
+    return at(max(smallest, sound / MARGIN)) if pilot(sound)[1] else None

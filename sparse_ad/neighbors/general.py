@@ -125,6 +125,10 @@ class GeneralIndex:
             squares = queries.power(2).sum(axis=1)[:, None] + self._squares
             gaps = squares - 2 * (queries @ self._transposed).toarray()
             return np.sqrt(np.where(gaps > 1e-14 * squares, gaps, 0))  # rounding must not part copies
+        if sparse.issparse(queries) and self.metric == "manhattan":
+            from sklearn.metrics.pairwise import manhattan_distances
+
+            return manhattan_distances(queries, self.points.copy())  # it sorts its input in place
         if sparse.issparse(queries):
             step = max(1, 2**22 // queries.shape[1])
             dense = (self.points[start : start + step].toarray() for start in range(0, self.n, step))

@@ -49,8 +49,8 @@ def _local_variation(csr: tuple, x: Array, out: Array, start: int, stop: int) ->
             store(out, (row - start) * width + column, total)
 
 
-def is_step(operator: Operator, spectrum: Spectrum) -> Array:
-    """For each eigenvector, whether it jumps at a few bridges, as between clusters, or varies throughout."""
+def spread(operator: Operator, spectrum: Spectrum) -> Array:
+    """For each eigenvector, the share of the samples over which it does its changing."""
     runtime, count = operator.runtime, len(spectrum.values)
     functions = as_block(spectrum.vectors, np.float32, runtime)
     functions /= operator.trivial[:, None].astype(np.float32)
@@ -63,4 +63,9 @@ def is_step(operator: Operator, spectrum: Spectrum) -> Array:
         return np.array([np.einsum("ij->j", variation), np.einsum("ij,ij->j", variation, variation)])
 
     total, squares = np.sum(runtime.blocks(moments, len(functions), BLOCK_ROWS), axis=0)
-    return (total**2 < STEP_SPREAD * len(functions) * squares) | (1 - spectrum.values < NO_GAP)
+    return total**2 / np.maximum(len(functions) * squares, 1e-300) * (1 - spectrum.values >= NO_GAP)
+
+
+def is_step(operator: Operator, spectrum: Spectrum) -> Array:
+    """For each eigenvector, whether it jumps at a few bridges, as between clusters, and does not vary throughout."""
+    return spread(operator, spectrum) < STEP_SPREAD

@@ -135,7 +135,7 @@ class MultilevelSolver:
         stiffness = np.median(self.coarse_gaps[usable] / gaps[usable]) if usable.any() else 1.0
         return DAMPING * float(np.clip(stiffness, 0.01, 100))
 
-    def converge(self, tolerance: float, patience: int = MAX_ITERATIONS) -> bool:
+    def converge(self, tolerance: float, patience: int) -> bool:
         """Iterate until the estimated angle of each wanted vector is below ``tolerance``."""
         for _ in range(patience):
             # A vector whose eigenvalue lies close to those outside the block needs a smaller residual.
@@ -159,7 +159,7 @@ class MultilevelSolver:
         return Spectrum(np.sign(values) * np.abs(values) ** (1 / self.power), self.state[0, 0], self.residuals)
 
     def finish(self, tolerance: float) -> Spectrum:
-        if not self.converge(tolerance) and not (self.errors <= max(tolerance, 1e-4)).all():
+        if not self.converge(tolerance, MAX_ITERATIONS) and not (self.errors <= max(tolerance, 1e-4)).all():
             residuals = np.array2string(self.residuals[: self.count], precision=1, threshold=8)
             raise not_converged("multilevel", f"residuals {residuals} remain after {self.iterations} iterations")
         vectors = self.runtime.empty((self.state.shape[2], self.count), self.dtype)

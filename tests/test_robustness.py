@@ -1,0 +1,150 @@
+"""Bad samples do not shape the result, false structure is refused, and real structure stays."""
+
+import warnings
+
+import numpy as np
+import pytest
+from dense import explained, on_circle
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+from sklearn.metrics import roc_auc_score
+
+from sparse_ad import AlternatingDiffusion, DataWarning, DiffusionMap, common_test
+from sparse_ad.datasets import circle_r2, loops, tori
+
+N = 20_000
+
+
+def test_shuffled_rows_are_found_and_left_out():
+    (views, x), bad = loops(N), np.arange(N) < 400
+    views[1][bad] = np.roll(views[1][bad], 1, axis=0)
+    model = AlternatingDiffusion().fit(views)
+    assert circle_r2(model.embedding_[~bad], x[~bad]) > 0.995
+    assert roc_auc_score(bad, model.disagreement_) > 0.98
+    assert model.excluded_[~bad].mean() < 0.002
+    assert circle_r2(AlternatingDiffusion(robust=False).fit_transform(views)[~bad], x[~bad]) < 0.99
+    assert_allclose(model.transform([view[:500] for view in views]), model.embedding_[:500], atol=1e-6)
+    assert_allclose(model.propagate([0, 1, 999], 2).sum(axis=1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("scene", [loops, tori])
+@pytest.mark.parametrize("fault", ["frozen", "outliers in one view", "outliers in both", "copies", "clique"])
+def test_faults_do_not_bend_the_rest(scene, fault):
+    (views, x), rng = scene(N, 1), np.random.default_rng(0)
+    count = {"frozen": 1000, "copies": 1000, "clique": 16}.get(fault, 200)
+    for view in views[: 1 if fault in ("frozen", "outliers in one view") else 2]:
+        noise = view.std() * rng.standard_normal((count, view.shape[1]))
+        view[:count] = {"frozen": view[0], "copies": 3 * view[0], "clique": 3 * view[0] + noise / 1000}.get(
+            fault, 30 * noise
+        )
+    embedding = AlternatingDiffusion().fit_transform(views)
+    assert np.isfinite(embedding).all()
+    assert circle_r2(embedding[count:], x[count:]) > 0.99
+
+
+@pytest.mark.parametrize("n_copied", [1, 2])
+@pytest.mark.parametrize("robust", [True, False])
+@pytest.mark.filterwarnings("ignore::sparse_ad.DataWarning")
+def test_thirty_copies_among_two_hundred(n_copied, robust):
+    views, x = tori(230)
+    for view in views[:n_copied]:
+        view[200:] = view[0]
+    model = AlternatingDiffusion(robust=robust).fit(views)
+    assert model.embedding_.shape == (230, 2)
+    assert np.isfinite(model.embedding_).all()
+    if robust and n_copied == 2:
+        assert_array_equal(model.embedding_[200:], model.embedding_[[0] * 30])
+        assert model.excluded_[200:].all()
+        assert circle_r2(model.embedding_[:200], x[:200]) > 0.95
+
+
+@pytest.mark.parametrize("params", [{}, {"self_loops": True}, {"bandwidth": 4.0}, {"bandwidth": 4.0, "alpha": 0}])
+@pytest.mark.parametrize("distance", [1e2, 1e30])
+def test_a_far_outlier_takes_no_coordinate(params, distance):
+    (view, _), x = tori(1000)
+    view[0] = distance
+    embedding = DiffusionMap(**params).fit_transform(view)
+    assert circle_r2(embedding[1:], x[1:]) > 0.95
+    assert np.abs(embedding).max() < 3
+
+
+def test_a_rare_common_cluster_stays():
+    (views, x), rng = loops(40_000), np.random.default_rng(0)
+    for view in views:
+        view[:120] = rng.standard_normal(64) / 3 + 0.03 * rng.standard_normal((120, 64))
+    model = AlternatingDiffusion(3).fit(views)
+    assert not model.excluded_.any()
+    assert explained(model.embedding_, (np.arange(40_000) < 120)[:, None] * 1.0) > 0.99
+    assert explained(model.embedding_[120:], on_circle(x[120:])) > 0.99
+
+
+def test_a_discrete_view_is_no_obstacle():
+    (view, _), x = tori(5000)
+    embedding = AlternatingDiffusion().fit_transform([view, np.floor(40 * x)[:, None]])
+    assert circle_r2(embedding, x) > 0.95
+
+
+def windows(rng, n=1500, length=40, memory=0.95):
+    return sliding_window_view(lfilter([1], [1, -memory], rng.standard_normal(n + length - 1)), length)
+
+
+def test_overlapping_windows_are_warned_of_and_cured():
+    rng = np.random.default_rng(0)
+    views = [sliding_window_view(lfilter([1], [1, -1.9, 0.905], rng.standard_normal(3199)), 200) for _ in range(2)]
+    with pytest.warns(DataWarning, match="exclude_window"):
+        assert AlternatingDiffusion().fit(views).eigenvalues_[0] > 0.95
+    model = AlternatingDiffusion(exclude_window=200).fit(views)
+    assert not model.propagate([1000], 0.5)[0, 800:1201].any()
+    assert common_test(model).pvalue > 0.05
+
+
+def test_groups_hide_what_identifies_a_recording():
+    (views, x), rng = loops(6000), np.random.default_rng(0)
+    subject = rng.integers(0, 6, 6000)
+    views = [view + 0.08 * rng.standard_normal((6, 64))[subject] for view in views]
+    assert circle_r2(AlternatingDiffusion().fit_transform(views), x) < 0.2
+    model = AlternatingDiffusion().fit(views, groups=np.array(list("abcdef"))[subject])
+    assert not model.propagate([0], 0.5)[0, subject == subject[0]].any()
+    assert circle_r2(model.embedding_, x) > 0.8
+
+
+def test_swamping_units_are_warned_of_and_cured():
+    views, x = loops(2000)
+    views[1] = np.c_[views[1], 1e4 * np.random.default_rng(5).random(2000)]
+    with pytest.warns(DataWarning, match=r"feature 64 of view 1.*scale='standard'"):
+        AlternatingDiffusion().fit(views)
+    for scale in ("standard", "rank"):
+        assert circle_r2(AlternatingDiffusion(scale=scale).fit_transform(views), x) > 0.95
+
+
+def test_a_coordinate_on_a_handful_is_warned_of_and_clean_data_is_not():
+    views, _ = tori(5000)
+    with warnings.catch_warnings(action="error"):
+        AlternatingDiffusion().fit(views)
+    for view in views:
+        view[:16] = 30 + view[:16] / 1000
+    with pytest.warns(DataWarning, match="about 16 samples"):
+        model = AlternatingDiffusion(robust=False).fit(views)
+    assert model.support_[0] == pytest.approx(16, abs=0.5)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_independent_views_are_rarely_called_common(ordered):
+    rng = np.random.default_rng(0)
+    pairs = ([windows(rng, 600) if ordered else rng.standard_normal((300, 3)) for _ in range(2)] for _ in range(100))
+    results = [common_test(views, n_resamples=39, n_jobs=1) for views in pairs]
+    assert np.mean([result.pvalue <= 0.05 for result in results]) <= 0.09
+    assert np.mean([result.null == ("shift" if ordered else "permutation") for result in results]) > 0.95
+    assert max(results, key=lambda result: result.pvalue).summary.startswith("Nothing common was found")
+
+
+def test_permuting_is_the_wrong_null_for_windows():
+    rng = np.random.default_rng(0)
+    assert common_test([windows(rng), windows(rng)], null="permutation").pvalue <= 0.01
+
+
+def test_a_weak_common_variable_is_detected():
+    views, _ = loops(1500, common=0.1)
+    assert common_test(views).pvalue <= 0.01
+    assert common_test(AlternatingDiffusion().fit(views)).pvalue <= 0.01

@@ -1,0 +1,81 @@
+"""Diffusion maps reproduce the Laplacians of simple shapes, and the solvers agree."""
+
+import numpy as np
+import pytest
+from dense import angle, explained, on_circle
+from numpy.testing import assert_allclose
+
+from sparse_ad import AlternatingDiffusion, ConvergenceError, DiffusionMap
+from sparse_ad.datasets import loops
+from sparse_ad.solver import arpack, multilevel
+
+
+def circle(u):
+    return on_circle(u), np.c_[on_circle(u), on_circle(2 * u)], [1, 1, 4, 4]
+
+
+def interval(u):
+    return np.pi * u[:, None], np.cos(np.pi * u[:, None] * [1, 2, 3]), [1, 4, 9]
+
+
+def sphere(u):
+    z, (c, s) = 2 * u - 1, on_circle(np.arange(len(u)) * (5**0.5 - 1) / 2).T
+    x, y = c * np.sqrt(1 - z**2), s * np.sqrt(1 - z**2)
+    return np.c_[x, y, z], np.c_[x, y, z, x * y, x * z, y * z, x * x - y * y, 3 * z * z - 1], [2] * 3 + [6] * 5
+
+
+def rates(model):
+    return -np.log(model.eigenvalues_)
+
+
+@pytest.mark.parametrize("shape", [circle, interval, sphere])
+@pytest.mark.parametrize("is_random", [False, True])
+def test_default_settings_on_even_sampling(shape, is_random):
+    u = np.random.default_rng(0).random(3000) if is_random else (np.arange(3000) + 0.5) / 3000
+    points, functions, eigenvalues = shape(u)
+    model = DiffusionMap(len(eigenvalues)).fit(points)
+    assert_allclose(
+        rates(model) / rates(model).mean(), eigenvalues / np.mean(eigenvalues), rtol=0.2 if is_random else 0.06
+    )
+    assert explained(model.embedding_, functions) > (0.97 if is_random else 0.999)
+
+
+@pytest.mark.parametrize(("shape", "epsilon"), [(circle, 0.005), (interval, 0.001), (sphere, 0.03)])
+def test_a_fixed_bandwidth_removes_uneven_sampling(shape, epsilon):
+    n = 12_000 if shape is sphere else 2000  # the zero diagonal biases the rates by one sample's share of the kernel
+    u = (np.arange(n) + 0.5) / n
+    points, functions, eigenvalues = shape(u + 0.08 * np.sin(2 * np.pi * u))
+    model = DiffusionMap(len(eigenvalues), bandwidth=epsilon).fit(points)
+    assert_allclose(4 / epsilon * rates(model), eigenvalues, rtol=0.04)
+    assert explained(model.embedding_, functions) > 0.999
+    biased = DiffusionMap(len(eigenvalues), bandwidth=epsilon, alpha=0).fit(points)
+    assert np.abs(4 / epsilon * rates(biased) / eigenvalues - 1).max() > 0.1
+
+
+@pytest.mark.parametrize("solver", ["auto", "arpack"])
+def test_both_members_of_each_eigenvalue_pair_are_found(solver):
+    points, functions, _ = circle(np.arange(400) / 400)
+    model = DiffusionMap(4, n_neighbors=14, eigen_solver=solver).fit(points)
+    assert angle(model.embedding_, functions) < 1e-4
+
+
+def test_a_tiny_gap_is_resolved():
+    points, functions, _ = interval(np.arange(60_000) / 60_000)
+    model = DiffusionMap(3, n_neighbors=14, robust=False).fit(points)
+    assert 1 - model.eigenvalues_[0] < 1e-7
+    assert explained(model.embedding_, functions) > 0.9999
+
+
+def test_the_solvers_agree_across_a_gap():
+    views, _ = loops(12_000)
+    first, second = (AlternatingDiffusion(4, eigen_solver=name).fit(views) for name in ("multilevel", "arpack"))
+    assert angle(first.embedding_, second.embedding_) < 0.01
+    assert_allclose(1 - first.eigenvalues_, 1 - second.eigenvalues_, rtol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["multilevel", "arpack"])
+def test_bounded_work_ends_in_an_error_with_advice(solver, monkeypatch):
+    monkeypatch.setattr(multilevel, "MAX_ITERATIONS", 1)
+    monkeypatch.setattr(arpack, "MAX_PRODUCTS", 40)
+    with pytest.raises(ConvergenceError, match=r"residuals.*n_neighbors"):
+        DiffusionMap(eigen_solver=solver).fit(loops(2000)[0][0])
