@@ -10,9 +10,9 @@ import os
 import subprocess
 import sys
 import time
-from itertools import cycle, islice
 from pathlib import Path
 
+import av
 from films import write_images, write_video
 
 from sparse_ad.datasets import two_cameras
@@ -43,23 +43,39 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 # Left alone, glibc hands each dropped frame back to the kernel, which can double the yardstick's time.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 SPEED_CASES = {
-    "video-hd": ("hd.mp4", (1920, 1080), 2000),
-    "video-vga": ("vga.mp4", (640, 480), 10_000),
-    "jpeg-hd": ("hd", (1920, 1080), 1500),
-    "jpeg-vga": ("vga", (640, 480), 10_000),
+    "video-hd": (".mp4", (1920, 1080), 6000),
+    "video-vga": (".mp4", (640, 480), 20_000),
+    "jpeg-hd": ("", (1920, 1080), 6000),
+    "jpeg-vga": ("", (640, 480), 20_000),
 }
+DISTINCT_FRAMES = 200
 
 
-def make_stream(path, size, n_frames):
-    """Repeat 100 distinct frames: a folder by linking its files, and a video by encoding them again and again."""
+def repeat_video(clip, path, times):
+    with av.open(str(clip)) as source, av.open(str(path), "w") as target:
+        track = target.add_stream_from_template(source.streams.video[0])
+        for repeat in range(times):
+            source.seek(0)
+            for packet in source.demux(video=0):
+                if packet.size:
+                    shift = repeat * source.streams.video[0].duration
+                    packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, track
+                    target.mux(packet)
+
+
+def make_stream(folder, suffix, size, n_frames):
+    """A short clip played again and again: a folder by linking its files, and a video by copying its packets."""
+    clip, path = (folder / f"{size[0]}x{size[1]}-{count}{suffix}" for count in ("clip", n_frames))
+    if not clip.exists():
+        frames = two_cameras(DISTINCT_FRAMES, size=96, turns=(2, 3, -1))[0][0]
+        (write_video if suffix else write_images)(clip, frames, size=size)
     if not path.exists():
-        frames = two_cameras(100, size=96, turns=(1, 2, -1))[0][0]
-        if path.suffix:
-            write_video(path, islice(cycle(frames), n_frames), size=size, preset="veryfast")
+        if suffix:
+            repeat_video(clip, path, -(-n_frames // DISTINCT_FRAMES))
         else:
-            write_images(path, frames, size=size)
-            for number in range(len(frames), n_frames):
-                os.link(path / f"{number % len(frames) + 1}.jpg", path / f"{number + 1}.jpg")
+            path.mkdir()
+            for number in range(n_frames):
+                os.link(clip / f"{number % DISTINCT_FRAMES + 1}.jpg", path / f"{number}.jpg")
     return path
 
 
@@ -75,18 +91,19 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", default=cases, metavar="CASE", help=", ".join(cases))
     parser.add_argument("--repeats", type=int, default=3, help="the fastest is reported; 0 only makes the inputs")
+    parser.add_argument("--frames", type=int, help="the length of the timed streams")
     arguments = parser.parse_args()
     (folder := arguments.folder).mkdir(exist_ok=True)
     for case in arguments.cases:
         if case == "memory":
             for suffix, n_frames in (".mp4", 10_000), (".mp4", 100_000), ("", 10_000), ("", 100_000):
-                stream = make_stream(folder / f"small{n_frames}{suffix}", (96, 48), n_frames)
+                stream = make_stream(folder, suffix, (96, 48), n_frames)
                 if arguments.repeats:
                     peak = int(python("-c", PEAK_MEMORY, "project", stream, "-o", folder / "out.npy")[1].split()[-1])
                     print(f"{stream.name}: peak {peak * 1024 / 1e6:.1f} MB, output {n_frames * 256 / 1e6:.1f} MB")
             continue
-        name, size, n_frames = SPEED_CASES[case]
-        stream = make_stream(folder / name, size, n_frames)
+        suffix, size, n_frames = SPEED_CASES[case]
+        stream = make_stream(folder, suffix, size, arguments.frames or n_frames)
         decode = "-c", DECODE_VIDEO if stream.suffix else DECODE_IMAGES, stream
         project = "-m", "sparse_ad", "project", stream, "-o", folder / "out.npy"
         if runs := [

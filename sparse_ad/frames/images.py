@@ -16,11 +16,9 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".gif", ".webp", ".pb
 _NUMBER = re.compile(r"(\d+)")
 
 
-def _natural_key(stem: str) -> list[Any]:
-    """Text and numbers by turns, so that 2 comes before 10."""
-    parts: list[Any] = _NUMBER.split(stem.lower())
-    parts[1::2] = map(int, parts[1::2])
-    return parts
+def _natural_key(path: str) -> str:
+    """Numbers padded to one width, so that 2 comes before 10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(24), _stem(path).lower())
 
 
 def _stem(path: str) -> str:
@@ -51,7 +49,7 @@ class ImageFiles(FrameSource):
 
     def __init__(self, paths: Iterable[str], name: str) -> None:
         images = (p for p in paths if p.lower().endswith(IMAGE_SUFFIXES) and not Path(p).name.startswith("."))
-        self.paths = sorted(images, key=lambda path: _natural_key(_stem(path)))
+        self.paths = sorted(images, key=_natural_key)
         self.name, self.length = name, len(self.paths)
         if not self.paths:
             raise ValueError(f"found no images in {name} (looked for {' '.join(IMAGE_SUFFIXES)})")

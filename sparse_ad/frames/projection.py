@@ -48,18 +48,9 @@ class _Matrix:
         For a byte, x ^ 255 is 255 - x: a change of sign that stays in bytes, plus a bias that is removed later.
         """
         values, is_bytes = frame.ravel(), frame.dtype == np.uint8
-        values.flags.writeable = False  # one compiled signature serves every decoder
         buckets = np.zeros(self.width)
         for start in range(0, len(values), step := _ROWS_PER_SUM * self.width):
             piece, flips = values[start : start + step], self.flips[start : start + step]
-            if is_bytes and self.packed_flips is not None:
-                from sparse_ad.frames._fold import fold_bytes
-
-                fold_bytes(
-                    piece, self.packed_flips[start // (8 * self.width) :], sums := np.zeros(self.width, np.uint16)
-                )
-                buckets += sums
-                continue
             piece = piece ^ flips if is_bytes else piece * (flips.view(np.int8) | 1).astype("f4")
             rest = len(piece) % self.width
             rows = piece[: len(piece) - rest].reshape(-1, self.width)
@@ -71,7 +62,15 @@ class _Matrix:
         """Each frame is folded as it is decoded, while it is still in the cache, and none is kept."""
         buckets, count = np.empty((_BATCH, self.width)), 0
         for count, frame in enumerate(frames, 1):
-            np.subtract(self._fold(frame), self.bias if frame.dtype == np.uint8 else 0, out=buckets[count - 1])
+            if frame.dtype != np.uint8:
+                buckets[count - 1] = self._fold(frame)
+            elif self.packed_flips is None:
+                buckets[count - 1] = self._fold(frame) - self.bias
+            else:
+                from sparse_ad.frames._fold import fold_bytes
+
+                (values := frame.ravel()).flags.writeable = False  # one compiled signature serves every decoder
+                fold_bytes(values, self.packed_flips, self.bias, buckets[count - 1])
         return (buckets[:count] @ self.gaussian / np.sqrt(self.gaussian.shape[1])).astype("f4")
 
 
@@ -151,7 +150,7 @@ class FrameProjection:
             first = next(frames)
             project = self._projector(first, stream)
             if stream.length is None:
-                batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
+                batches = runtime.progress(_batches(project, chain([first], frames)), "batches of frames")
                 return np.concatenate(list(batches))
             # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
             n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
@@ -161,7 +160,7 @@ class FrameProjection:
             parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
             rows = np.empty((stream.length, self.n_components or first.size), "f4")
             with ThreadPoolExecutor(len(parts)) as pool:
-                for done in runtime.progress(range(0, size, _BATCH), "frames", n_rounds):
+                for done in runtime.progress(range(0, size, _BATCH), "batches of frames", n_rounds):
                     batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
                     for start, batch in zip(starts, batches, strict=True):
                         rows[start + done : start + done + len(batch)] = batch.reshape(-1, rows.shape[1])

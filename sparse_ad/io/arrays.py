@@ -20,7 +20,9 @@ def open_tree(location: Location) -> Any:
         with reading(location.path, "Zarr"):
             return require("zarr", "containers").open(str(location.path), mode="r")
     with reading(location.path, "HDF5"):
-        return require("h5py", "containers").File(location.path, "r")
+        return require("h5py", "single-cell" if location.suffix in (".h5ad", ".h5mu") else "containers").File(
+            location.path, "r"
+        )
 
 
 def open_array(location: Location) -> Any:
