@@ -9,7 +9,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
@@ -36,10 +37,21 @@ def with_writable_cache(declare: Callable[[], Result]) -> Result:
         return declare()
 
 
+def _save_alone(save: Callable[..., None], folder: str, *compiled: Any) -> None:
+    """Numba numbers its files without a lock, so two cold jobs could file different code under one name."""
+    from filelock import FileLock
+
+    with suppress(OSError, NotImplementedError), FileLock(os.path.join(folder, "numba.lock"), timeout=30):
+        save(*compiled)  # a cache that cannot be written costs only time
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
     compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    return with_writable_cache(lambda: compiler(function))
+    dispatcher: Any = with_writable_cache(lambda: compiler(function))
+    if cache := getattr(dispatcher, "_cache", None):
+        cache.save_overload = partial(_save_alone, cache.save_overload, cache.cache_path)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:

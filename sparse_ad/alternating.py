@@ -55,6 +55,12 @@ class AlternatingDiffusion(Embedder):
     view_columns : None, int or list
         If set, ``X`` is one matrix, cut into this many equal parts or into these groups of columns.
     eigen_solver : "auto", "multilevel" or "arpack"
+    memory_limit : size such as "2GiB", or None
+        For the whole process; by default that of its cgroup or SLURM job. What does not fit goes to scratch files.
+    work_dir : path or None
+        Holds scratch files and checkpoints. A rerun resumes from it.
+    scheduler : Dask address, client or None
+        Runs the neighbour search on its workers.
     n_jobs : int
         Threads; -1 is every core that the process may use. Results do not depend on it.
     random_state : int, generator or None
@@ -95,6 +101,9 @@ class AlternatingDiffusion(Embedder):
         allow_missing: bool = False,
         view_columns: Any = None,
         eigen_solver: str = "auto",
+        memory_limit: str | int | None = None,
+        work_dir: Any = None,
+        scheduler: Any = None,
         n_jobs: int | None = -1,
         random_state: Any = 0,
         verbose: bool = False,
@@ -114,6 +123,9 @@ class AlternatingDiffusion(Embedder):
         self.allow_missing = allow_missing
         self.view_columns = view_columns
         self.eigen_solver = eigen_solver
+        self.memory_limit = memory_limit
+        self.work_dir = work_dir
+        self.scheduler = scheduler
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -170,7 +182,7 @@ class AlternatingDiffusion(Embedder):
             with serial_blas:
                 spectrum = solve(fit.core.operator, count, fit.seed) if len(fit.values) < count else None
             weights = refinement.long_time_weights(fit.values if spectrum is None else spectrum.values)
-            self._cache["long_time"] = fit.on_every_row(spectrum)[:, : len(weights)] * weights
+            self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
         return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
 
     def smooth(self, values: Any, view: int = 0) -> Array:

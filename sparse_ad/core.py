@@ -1,6 +1,8 @@
 """The graphs among the samples that shape a fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
@@ -46,6 +48,10 @@ class Problem:
     groups: Array | None
     settings: Settings
     runtime: Runtime
+
+    def key(self, *more: Any) -> Callable[[], list[Any]]:
+        """For a checkpoint: all that a stage's result depends on."""
+        return lambda: [[view.fingerprint(self.runtime) for view in self.views], self.groups, self.settings, *more]
 
     def core(self, rows: Array) -> Core:
         settings, runtime = self.settings, self.runtime

@@ -44,6 +44,9 @@ class DiffusionMap(Embedder):
         exclude_window: int = 0,
         robust: bool = True,
         eigen_solver: str = "auto",
+        memory_limit: str | int | None = None,
+        work_dir: Any = None,
+        scheduler: Any = None,
         n_jobs: int | None = -1,
         random_state: Any = 0,
         verbose: bool = False,
@@ -60,6 +63,9 @@ class DiffusionMap(Embedder):
         self.exclude_window = exclude_window
         self.robust = robust
         self.eigen_solver = eigen_solver
+        self.memory_limit = memory_limit
+        self.work_dir = work_dir
+        self.scheduler = scheduler
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose

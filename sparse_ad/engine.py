@@ -1,5 +1,6 @@
 """A whole fit: from checked matrices to eigenfunctions on every sample."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,30 +11,32 @@ from scipy import sparse
 
 from sparse_ad import advice
 from sparse_ad.core import Core, Problem
+from sparse_ad.core_state import core_state, restore_core
 from sparse_ad.extension import Entries, Reference, enter, row_blocks
-from sparse_ad.geometry import present_rows
+from sparse_ad.geometry import COPY_VALUES, present_rows
 from sparse_ad.inputs import view_name
 from sparse_ad.operators import Landing, Operator
 from sparse_ad.runtime import Runtime
 from sparse_ad.screening import Attempt, Solved
 from sparse_ad.selection.copies import first_copies
+from sparse_ad.selection.disagreement import Disagreement
 from sparse_ad.settings import Settings, ViewSettings
 from sparse_ad.solver import Spectrum
+from sparse_ad.staging import staged
 from sparse_ad.thinning import coarser_problem
 from sparse_ad.view import View
-
-COPY_VALUES = 2**24  # a view with more values is not copied into the model, but read again when needed
 
 
 def eigenfunctions(operator: Operator, spectrum: Spectrum) -> Array:
     """``u / u₀`` (Algorithm 2, step 7), with mean square one and the largest entry positive."""
     vectors, trivial = spectrum.vectors, operator.trivial
-    functions = vectors * (np.sqrt(len(vectors)) / trivial).astype(vectors.dtype)[:, None]
+    functions = operator.runtime.empty(vectors.shape, vectors.dtype)
+    np.multiply(vectors, (np.sqrt(len(vectors)) / trivial).astype(vectors.dtype)[:, None], out=functions)
     # Where u₀ all but vanishes the quotient is rounding noise, so the eigenvalue equation supplies it.
     if len(faint := np.flatnonzero(trivial < 1e-3)):
         walk, ((_, field),) = operator.walks[0], operator.landing(spectrum.values, functions)
         functions[faint] = (walk.affinities()[faint] @ field) / walk.degree[faint, None]
-    functions *= [1 if column.max() >= -column.min() else -1 for column in functions.T]
+    functions *= np.array([1 if column.max() >= -column.min() else -1 for column in functions.T], functions.dtype)
     return functions
 
 
@@ -65,31 +68,44 @@ class Fit:
     def landing(self) -> Landing:
         return self.core.operator.landing(self.values, self.functions)
 
-    def on_every_row(self, spectrum: Spectrum | None = None) -> Array:
-        """The fit's eigenfunctions, or those of another spectrum of its operator, on the input rows."""
-        operator = self.core.operator
+    def on_every_row(self, finish: Callable[[Array], Array], spectrum: Spectrum | None = None) -> Array:
+        """``finish`` of the fit's eigenfunctions, or of those of another spectrum of its operator, on the input rows."""
+        operator, n_core, landing = self.core.operator, len(self.core.rows), Landing()
         functions = self.functions if spectrum is None else eigenfunctions(operator, spectrum)
         if self.outside.matches.shape[0]:
             landing = self.landing if spectrum is None else operator.landing(spectrum.values, functions)
-            functions = np.vstack([functions, self.outside.place(landing, functions)])
-        return np.take(functions, self.slots, axis=0).astype(np.float64, copy=False)
+
+        def on(rows: Array) -> Array:
+            slots = self.slots[rows]
+            block = np.take(functions, slots, axis=0, mode="clip").astype(np.float64, copy=False)
+            if len(others := np.flatnonzero(slots >= n_core)):
+                block[others] = self.outside.take(slots[others] - n_core).place(landing, functions)
+            return finish(block)
+
+        return self._by_blocks(on, len(self.slots))
+
+    def _by_blocks(self, function: Callable[[Array], Array], n: int) -> Array:
+        for rows in row_blocks(np.arange(n)):
+            block = function(rows)
+            if rows[0] == 0:
+                out = self.runtime.empty((n, block.shape[1]), np.float64)
+            out[rows[0] : rows[-1] + 1] = block
+        return out
 
     def place(self, views: list[Any], allow_missing: bool, noun: str = "view") -> Array:
         """The eigenfunctions on new samples. A view may be None."""
         n = next(view.shape[0] for view in views if view is not None)
-        present = []
+        views, present = list(views), []
         for position, (view, reference) in enumerate(zip(views, self.references, strict=True)):
             name, metric = view_name(position, len(views), noun), reference.geometry.metric
-            given = view is not None
+            given, view = view is not None, staged(view, name, self.runtime)
+            views[position] = view
             present.append(
                 present_rows(view, name, metric, allow_missing, self.runtime) if given else np.zeros(n, bool)
             )
         _require_a_view(present)
-        return np.vstack(
-            [
-                enter(self.references, self.core, views, present, rows).place(self.landing, self.functions)
-                for rows in row_blocks(np.arange(n))
-            ]
+        return self._by_blocks(
+            lambda rows: enter(self.references, self.core, views, present, rows).place(self.landing, self.functions), n
         )
 
     def starts(self, rows: Array) -> sparse.csr_array:
@@ -117,10 +133,12 @@ def pose_problem(
     noun: str = "view",
 ) -> Problem:
     """Check the views and learn their scaling."""
+    names = [view_name(position, len(matrices), noun) for position in range(len(matrices))]
+    matrices = [staged(matrix, name, runtime) for matrix, name in zip(matrices, names, strict=True)]
     with runtime.stage("checks"):
         views = [
-            View.prepare(view_name(position, len(matrices), noun), matrix, own, settings.allow_missing, runtime)
-            for position, (matrix, own) in enumerate(zip(matrices, view_settings, strict=True))
+            View.prepare(*view, settings.allow_missing, runtime)
+            for view in zip(names, matrices, view_settings, strict=True)
         ]
         _require_a_view([view.present for view in views])
         for view in views:
@@ -160,12 +178,36 @@ def solve_core(problem: Problem, rows: Array, count: int) -> Solved:
     return attempt.finish()
 
 
+def _solved_or_resumed(problem: Problem, rows: Array, count: int) -> Solved:
+    def solve() -> dict[str, Any]:
+        core, spectrum, disagreement = solve_core(problem, rows, count)
+        return core_state(core.rows, core.kernels, core.operator) | {"spectrum": spectrum, "disagreement": disagreement}
+
+    state = problem.runtime.checkpoint("eigenvectors", problem.key(rows, count), solve)
+    disagreement = state["disagreement"] and Disagreement(*state["disagreement"])
+    return Solved(Core(*restore_core(state, problem.runtime)), Spectrum(*state["spectrum"]), disagreement)
+
+
+def _extend(problem: Problem, solved: Solved, references: list[Reference], rows: Array) -> dict[str, Any]:
+    """The entries and disagreement of ``rows``, which are outside the core."""
+    matrices, present = [view.data for view in problem.views], [view.present for view in problem.views]
+    scores = []
+
+    def parts() -> Iterator[Entries]:
+        for block in row_blocks(rows):
+            yield (part := enter(references, solved.core, matrices, present, block))
+            scores.append(solved.disagreement.of_others(part.steps) if solved.disagreement else np.zeros(len(block)))
+
+    with problem.runtime.stage("extension", f"{len(rows):,} samples"):
+        return {"entries": Entries.gather(parts(), len(rows), solved.core), "scores": np.concatenate(scores)}
+
+
 def fit_problem(problem: Problem, count: int, spare: int = 0) -> Fit:
     """Fit ``count`` eigenfunctions, and up to ``spare`` more where there are samples enough."""
-    views, settings, runtime = problem.views, problem.settings, problem.runtime
+    settings, runtime = problem.settings, problem.runtime
     rows, originals = candidate_rows(problem, count, spare)
-    n, matrices, present = len(originals), [view.data for view in views], [view.present for view in views]
-    core, spectrum, disagreement = solve_core(problem, rows, min(count + spare, len(rows) - 1))
+    count, n = min(count + spare, len(rows) - 1), len(originals)
+    core, spectrum, disagreement = solved = _solved_or_resumed(problem, rows, count)
     if settings.order and problem.groups is None and not settings.exclude_window:
         advice.check_adjacency(core)
 
@@ -173,23 +215,22 @@ def fit_problem(problem: Problem, count: int, spare: int = 0) -> Fit:
     slots[core.rows] = np.arange(len(core.rows))
     others = np.flatnonzero((slots < 0) & (originals == np.arange(n)))
     slots[others] = len(core.rows) + np.arange(len(others))
-    references = [_reference(view, core.rows, settings.seed, runtime) for view in views]
-    outside = Entries.none(len(views), len(core.rows))
-    scores = [disagreement.scores if disagreement else np.zeros(len(core.rows) + len(others), np.float32)]
+    references = [_reference(view, core.rows, settings.seed, runtime) for view in problem.views]
+    outside = Entries.none(len(references), len(core.rows))
+    scores = disagreement.scores if disagreement else np.zeros(len(core.rows), np.float32)
     if len(others):
-        with runtime.stage("extension", f"{len(others):,} samples"):
-            parts = [enter(references, core, matrices, present, rows) for rows in row_blocks(others)]
-            scores += [disagreement.of_others(part.steps) for part in parts] if disagreement else []
-            outside = Entries.stack(parts)
+        state = runtime.checkpoint(
+            "extension", problem.key(rows, count), lambda: _extend(problem, solved, references, others)
+        )
+        outside, scores = Entries(*state["entries"]), np.r_[scores, state["scores"]]
     slots, functions = slots[originals], eigenfunctions(core.operator, spectrum)
-    values, _, residuals = spectrum
     return Fit(
-        core, references, slots, outside, values, residuals, functions, np.concatenate(scores)[slots], settings.seed
+        core, references, slots, outside, spectrum.values, spectrum.residuals, functions, scores[slots], settings.seed
     )
 
 
 def _reference(view: View, rows: Array, seed: int, runtime: Runtime) -> Reference:
     data = None if view.is_precomputed else view.data
-    if isinstance(data, np.ndarray | sparse.csr_array) and data.size <= COPY_VALUES:
+    if data is not None and data.size <= COPY_VALUES:
         data = data.copy()
     return Reference(view.geometry, view.data.shape[1], rows, seed, runtime, data)

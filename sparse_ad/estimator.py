@@ -14,9 +14,10 @@ from sparse_ad.core import Problem
 from sparse_ad.engine import Fit, fit_problem, pose_problem
 from sparse_ad.inputs import Inputs, group_codes, read_inputs, row_numbers, view_name
 from sparse_ad.neighbors import Barrier, build_index
+from sparse_ad.planning import Plan, plan_fit
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.selection.shape import support
-from sparse_ad.settings import Settings, number, view_settings, whole_number
+from sparse_ad.settings import Settings, ViewSettings, number, view_settings, whole_number
 
 
 class Savable(BaseEstimator):
@@ -30,7 +31,7 @@ class Savable(BaseEstimator):
 
     def _runtime(self) -> Runtime:
         params = self.get_params()
-        return Runtime(params["n_jobs"], params["verbose"])
+        return Runtime(**{name: params[name] for name in Runtime.PARAMETERS if name in params})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
@@ -60,21 +61,42 @@ class Embedder(TransformerMixin, Savable):
         """Set the attributes that describe the coordinates."""
         self.eigenvalues_, self.residuals_ = self._fit.values[self._kept], self._fit.residuals[self._kept]
 
-    def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
+    def _counts(self) -> tuple[int, int]:
+        """The eigenfunctions that a fit needs, and those that it wants besides."""
+        wanted = whole_number("n_components", self.n_components, 1, "auto")
+        return (1, components.CANDIDATES - 1) if wanted == "auto" else (wanted, self._spare_components())
+
+    def _read(self, X: Any) -> tuple[Inputs, list[ViewSettings], Settings]:
         params, views = self.get_params(), self._split(X)
         settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
-        inputs = read_inputs(views, [own.metric for own in own_settings], noun=self._noun)
+        return read_inputs(views, [own.metric for own in own_settings], noun=self._noun), own_settings, settings
+
+    def plan(self, X: Any) -> Plan:
+        """The memory, disk and time that ``fit(X)`` would take, from shapes alone. ``MemoryError`` if it cannot fit."""
+        inputs, own_settings, settings = self._read(X)
+        return plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), self._runtime())
+
+    def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
+        (inputs, own_settings, settings), runtime = self._read(X), self._runtime()
         codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
-        return pose_problem(inputs.matrices, own_settings, settings, self._runtime(), codes, self._noun), inputs
+        plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), runtime)
+        return pose_problem(inputs.matrices, own_settings, settings, runtime, codes, self._noun), inputs
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**params)
+        if hasattr(self, "_fit") and params.keys() & {"n_jobs", "verbose"}:  # these also apply to later calls
+            runtime = self._runtime()
+            self._fit.runtime.n_threads, self._fit.runtime.verbose = runtime.n_threads, runtime.verbose
+        return self
 
     def _fit_to(self, X: Any, groups: Any) -> Any:
         """Fit, and return the row names."""
-        wanted = whole_number("n_components", self.n_components, 1, "auto")
-        count, spare = (1, components.CANDIDATES - 1) if wanted == "auto" else (wanted, self._spare_components())
+        count, spare = self._counts()
         with serial_blas:
             problem, inputs = self._pose(X, groups)
             fit, runtime = fit_problem(problem, count, spare), problem.runtime
-            kept = components.informative(fit) if wanted == "auto" else np.arange(count)
+            runtime.scheduler = None  # later calls must not need the cluster
+            kept = components.informative(fit) if self.n_components == "auto" else np.arange(count)
             self._adopt(fit, kept, inputs.columns)
             self._remember_columns(X, inputs)
             self.embedding_ = self._embed()
@@ -85,7 +107,7 @@ class Embedder(TransformerMixin, Savable):
         return inputs.index
 
     def _embed(self) -> Array:
-        return self._coordinates(self._fit.on_every_row())
+        return self._fit.on_every_row(self._coordinates)
 
     def _adopt(self, fit: Fit, kept: Array, view_features: list[list[str] | None]) -> None:
         self._fit, self._kept, self._view_features, self._cache = fit, kept, view_features, dict[str, Any]()
@@ -106,7 +128,9 @@ class Embedder(TransformerMixin, Savable):
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
         """Fit, and return ``embedding_``: (n_samples, n_components), in the order of the input."""
         index = self._fit_to(X, groups)
-        return self._labelled(self.embedding_.copy(), index)
+        copy = self._fit.runtime.empty(self.embedding_.shape, np.float64)
+        copy[:] = self.embedding_
+        return self._labelled(copy, index)
 
     def _read_new(self, X: Any) -> Inputs:
         check_is_fitted(self)

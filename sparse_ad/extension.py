@@ -1,5 +1,6 @@
 """Placing samples that did not shape the fit: new ones, and those that selection left out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from sparse_ad.neighbors import Graph, Index
 from sparse_ad.operators import Landing
 from sparse_ad.runtime import Runtime
 
-BLOCK_ROWS = 2**17
+BLOCK_ROWS = 2**15
 
 
 class Entries(NamedTuple):
@@ -24,9 +25,24 @@ class Entries(NamedTuple):
     matches: sparse.csr_array  # to the core samples that it equals in all its views, if any
 
     @classmethod
-    def stack(cls, parts: list["Entries"]) -> "Entries":
-        steps = [sparse.vstack(blocks, format="csr") for blocks in zip(*(part.steps for part in parts), strict=True)]
-        return cls(steps, sparse.vstack([part.matches for part in parts], format="csr"))
+    def gather(cls, parts: Iterable["Entries"], n: int, core: Core) -> "Entries":
+        """Join the entries of ``n`` samples as they come, in the runtime's memory."""
+        runtime, matches, done = core.operator.runtime, [], 0
+        rooms = [n * max(2, kernel.n_neighbors) for kernel in core.kernels]
+        kind = np.int32 if max(rooms) < 2**31 else np.int64
+        lists = [(runtime.empty(room, np.float32), runtime.empty(room, kind), np.zeros(n + 1, kind)) for room in rooms]
+        for part in parts:
+            for step, (data, indices, indptr) in zip(part.steps, lists, strict=True):
+                span = slice(indptr[done], indptr[done] + step.nnz)
+                data[span], indices[span] = step.data, step.indices
+                indptr[done : done + len(step.indptr)] = step.indptr.astype(kind) + span.start
+            matches.append(part.matches)
+            done += part.matches.shape[0]
+        steps = [sparse.csr_array(arrays, (n, len(core.rows))) for arrays in lists]
+        return cls(steps, sparse.vstack(matches, format="csr"))
+
+    def take(self, rows: Array) -> "Entries":
+        return Entries([step[rows] for step in self.steps], self.matches[rows])
 
     @classmethod
     def none(cls, n_views: int, n_core: int) -> "Entries":

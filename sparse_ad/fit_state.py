@@ -9,25 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from sparse_ad.core import Core
+from sparse_ad.core_state import core_state, restore_core
 from sparse_ad.engine import Fit
 from sparse_ad.extension import Entries, Reference
 from sparse_ad.geometry import Geometry
-from sparse_ad.kernel import Kernel
-from sparse_ad.operators import AlternatingOperator, DiffusionOperator, Operator, alternating_operator
 from sparse_ad.runtime import Runtime
 from sparse_ad.scaling import Scaling
-from sparse_ad.walk import Walk
-
-
-def walk_state(walk: Walk) -> dict[str, Any]:
-    return {"affinities": walk.affinities(), "degree": walk.degree}
-
-
-def restore_walk(state: dict[str, Any], n: int) -> Walk:
-    matrix, degree = state["affinities"], state["degree"]
-    _require(matrix.shape == (n, n) and degree.shape == (n,), "a walk has the wrong size")
-    indices, weights = np.asarray(matrix.indices, np.int32), np.asarray(matrix.data, np.float32)
-    return Walk(matrix.indptr.astype(np.int64), indices, weights, degree)
 
 
 def _require(condition: Any, fault: str) -> None:
@@ -36,7 +23,7 @@ def _require(condition: Any, fault: str) -> None:
 
 
 def _view_state(fit: Fit, view: int) -> dict[str, Any]:
-    reference, kernel, (share, field) = fit.references[view], fit.core.kernels[view], fit.landing[view]
+    reference, (share, field) = fit.references[view], fit.landing[view]
     geometry, scaling = reference.geometry, reference.geometry.scaling
     return {
         "metric": geometry.metric,
@@ -44,12 +31,6 @@ def _view_state(fit: Fit, view: int) -> dict[str, Any]:
         "unit": geometry.unit,
         "scaling": scaling and {"shift": scaling.shift, "factor": scaling.factor, "knots": scaling.knots},
         "points": reference.points,
-        "n_neighbors": kernel.n_neighbors,
-        "scale_rank": kernel.rank,
-        "typical_scale": kernel.typical_scale,
-        "scales": kernel.scales,
-        "bias": kernel.bias,
-        "walk": walk_state(fit.core.operator.walks[view]),
         "share": share,
         "field": field,
         "outside_step": fit.outside.steps[view],
@@ -57,13 +38,9 @@ def _view_state(fit: Fit, view: int) -> dict[str, Any]:
 
 
 def fit_state(fit: Fit) -> dict[str, Any]:
-    operator = fit.core.operator
-    is_product = isinstance(operator, AlternatingOperator)
-    return {
-        "views": [_view_state(fit, view) for view in range(len(fit.references))],
-        "rounds": operator.rounds if is_product else None,
-        "n_steps": getattr(operator, "n_steps", None),
-        "rows": fit.core.rows,
+    state = core_state(fit.core.rows, fit.core.kernels, fit.core.operator)
+    return state | {
+        "views": [graph | _view_state(fit, view) for view, graph in enumerate(state["views"])],
         "slots": fit.slots,
         "outside_matches": fit.outside.matches,
         "values": fit.values,
@@ -86,15 +63,9 @@ def _restore_reference(view: dict[str, Any], state: dict[str, Any], runtime: Run
 
 def restore_fit(state: dict[str, Any], runtime: Runtime) -> Fit:
     views, rows = state["views"], state["rows"]
-    walks = [restore_walk(view["walk"], len(rows)) for view in views]
     _require(state["functions"].shape == (len(rows), len(state["values"])), "the eigenfunctions have the wrong size")
-    operator: Operator = DiffusionOperator(walks, runtime)
-    if state["rounds"] is not None:
-        rounds = [tuple(tuple(step) for step in chain) for chain in state["rounds"]]
-        operator = alternating_operator(walks, rounds, state["n_steps"], runtime)
-    fields = ("n_neighbors", "scale_rank", "typical_scale", "scales", "bias")
     fit = Fit(
-        Core(rows, [Kernel(*(view[name] for name in fields)) for view in views], operator),
+        Core(*restore_core(state, runtime)),
         [_restore_reference(view, state, runtime) for view in views],
         state["slots"],
         Entries([view["outside_step"] for view in views], state["outside_matches"]),

@@ -25,18 +25,16 @@ _ANGULAR = ("cosine", "correlation")  # half the squared Euclidean distance of u
 _SHIFT_FREE = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
 BLOCK_VALUES = 2**19
 SAMPLE_VALUES = 2**22
+COPY_VALUES = 2**22  # a view with more values is not copied into the model, but read again when needed
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
 
 
 def read_rows(data: Any, rows: np.ndarray) -> Any:
-    """Rows of an array in memory or on disk, where a slice is far cheaper than a list."""
+    """Rows of an array or a CSR matrix; a run of rows is not copied."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         block = data[int(rows[0]) : int(rows[-1]) + 1]
-    elif isinstance(data, np.ndarray) or sparse.issparse(data):
-        block = data[rows]
     else:
-        ascending, back = np.unique(rows, return_inverse=True)
-        block = np.asarray(data[ascending])[back]
+        block = data[rows]
     return block if sparse.issparse(block) else np.asarray(block)
 
 
@@ -79,6 +77,20 @@ def _power_of_two(magnitude: float) -> float:
     return 1.0 if magnitude == 0 or 2.0**-20 < magnitude < 2.0**20 else 2.0 ** round(float(np.log2(magnitude)))
 
 
+def _stays_sparse(data: Any, metric: str, scale: str | None) -> bool:
+    if not sparse.issparse(data) or scale == "rank" or metric == "correlation":
+        return False
+    # Dense search is much the faster, so sparse data is expanded while that costs little memory.
+    n, width = data.shape
+    return metric == "precomputed" or n * width > max(64 * data.nnz, 256 * n, 2**24)
+
+
+def searches_by_tree(data: Any, metric: str, scale: str | None) -> bool:
+    return _ALIASES.get(metric, metric) in (*_ANGULAR, "euclidean", "sqeuclidean") and not _stays_sparse(
+        data, metric, scale
+    )
+
+
 @dataclass
 class Geometry:
     """How a view's rows become float32 points, and the points' distances those of its metric."""
@@ -91,17 +103,12 @@ class Geometry:
     @classmethod
     def learn(cls, data: Any, rows: np.ndarray, metric: str, scale: str | None, runtime: Runtime) -> "Geometry":
         metric = _ALIASES.get(metric, metric)
-        n, width = data.shape
+        width = data.shape[1]
         if metric not in (*_SHIFT_FREE, *_ANGULAR, "precomputed"):
             from sparse_ad.neighbors.general import check_metric
 
             check_metric(metric)
-        # Dense search is much the faster, so sparse data is expanded while that costs little memory.
-        stays_sparse = sparse.issparse(data) and (
-            metric == "precomputed"
-            or (scale != "rank" and metric != "correlation" and n * width > max(64 * data.nnz, 256 * n, 2**24))
-        )
-        self = cls(metric, stays_sparse)
+        self = cls(metric, _stays_sparse(data, metric, scale))
         count = np.clip(SAMPLE_VALUES // width, 64, 2**16 if scale == "rank" else 2048)
         sample = self._read(data, rows[:: -(-len(rows) // count)])
         if scale == "rank":

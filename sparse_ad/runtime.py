@@ -1,4 +1,4 @@
-"""Threads, progress and large allocations: the one layer that every stage is handed."""
+"""Threads, progress, memory, checkpoints and workers: the one layer that every stage is handed."""
 
 import copy
 import logging
@@ -6,27 +6,25 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from sparse_ad.jobs.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
+from sparse_ad.jobs.memory import Allocator
+
 LOG_SECONDS = 20
+COMPILER = 150 * 2**20  # bytes that Numba takes to compile our kernels
 logger = logging.getLogger("sparse_ad")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def available_cpus() -> int:
-    """The cores that affinity, a cgroup quota and SLURM leave to this process."""
-    from joblib import cpu_count
-
-    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return max(1, min(cpu_count(), int(granted))) if granted.isdigit() else cpu_count()
 
 
 class _SerialBlas:
@@ -60,25 +58,55 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.reset)
 
 
+class Budget(NamedTuple):
+    limit: int | None
+    resident: int  # what the process holds besides the runtime's large arrays
+    in_memory: int  # of the large arrays
+    scratch: int
+
+    @property
+    def peak(self) -> int:
+        return self.resident + self.in_memory
+
+    @property
+    def least(self) -> str:
+        return format_size(self.resident + 2**24)  # a rerun starts with a slightly different heap
+
+
 class Runtime:
     """How work is run. ``n_jobs`` counts as in scikit-learn; ``timings`` gathers seconds by stage."""
 
-    def __init__(self, n_jobs: int | None = -1, verbose: bool = False) -> None:
+    PARAMETERS = ("n_jobs", "verbose", "memory_limit", "work_dir", "scheduler")
+
+    def __init__(
+        self,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+        memory_limit: str | float | None = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        scheduler: Any = None,
+    ) -> None:
         if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
             raise ValueError(f"n_jobs must be a non-zero whole number or None, not {n_jobs!r}")
         n_jobs = 1 if n_jobs is None else int(n_jobs)
         self.n_threads = n_jobs if n_jobs > 0 else max(1, available_cpus() + 1 + n_jobs)
-        self.verbose, self._logs = verbose, True
+        self.verbose, self._is_main = verbose, True
         self.timings: dict[str, float] = {}
+        self.memory_limit = None if memory_limit is None else parse_size(memory_limit)
+        self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir), scheduler
+        self._allocator = Allocator(self.work_dir)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"scheduler": None}  # a connection cannot travel
 
     def quiet(self) -> "Runtime":
-        """The same resources, for side work that is neither announced nor timed."""
+        """The same resources, for side work that is not announced, timed, checkpointed or sent to workers."""
         twin = copy.copy(self)
-        twin.verbose, twin.timings, twin._logs = False, {}, False
+        twin.verbose, twin.timings, twin._is_main = False, {}, False
         return twin
 
     def log(self, message: str) -> None:
-        if self._logs:
+        if self._is_main:
             logger.info(message)
         if self.verbose:
             print(f"sparse_ad: {message}", file=sys.stderr, flush=True)
@@ -122,8 +150,46 @@ class Runtime:
         return self.map(function, (slice(start, min(start + size, n)) for start in range(0, n, size)), label)
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-        """An array that grows with the data, aligned to a cache line for the vector kernels."""
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        raw = np.empty(size + 64, np.uint8)
-        start = -raw.ctypes.data % 64
-        return raw[start : start + size].view(dtype).reshape(shape)
+        """An array that grows with the data. Under a memory limit it may be backed by a scratch file."""
+        return self._allocator.empty(shape, dtype)
+
+    def reserve(self, resident: float, large: float) -> Budget:
+        """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``."""
+        limit, held = self.memory_limit or granted_memory(), self._allocator.in_memory
+        resident, large = int(max(0, memory_in_use() - held) + COMPILER + resident), int(large + held)
+        if limit is None:
+            return Budget(None, resident, large, 0)
+        room = self._allocator.allowance = limit - resident
+        budget = Budget(limit, resident, min(large, room), large if large > room else 0)
+        if room < 0:
+            raise MemoryError(
+                f"this job does not fit in {format_size(limit)}: the smallest limit that would do is {budget.least}"
+            )
+        return budget
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        return self._allocator.allowance < 2**32
+
+    def checkpoint(self, name: str, key: Callable[[], Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The arrays and JSON values that ``compute`` gives, or that it gave before for the same ``key``."""
+        if self.work_dir is None or not self._is_main:
+            return compute()
+        from sparse_ad.jobs.checkpoints import resume_or_run
+
+        return resume_or_run(self.work_dir, name, key(), compute, self)
+
+    def distribute(self, function: Callable[..., Result], items: Sequence[Any], *shared: Any) -> Iterable[Result]:
+        """``function(item, *shared)`` for each item in order: on the Dask workers if there are any, else here."""
+        if self.scheduler is None:
+            return (function(item, *shared) for item in items)
+        from sparse_ad.jobs.cluster import in_order
+
+        call = partial(_call, function, shared)  # so that Dask does not look for its own keys among the arguments
+        results = in_order(self.scheduler, lambda client, item: client.submit(partial(call, item), pure=False), items)
+        return self.progress(results, "tasks on workers", len(items))
+
+
+def _call(function: Callable[..., Result], shared: tuple[Any, ...], item: Any) -> Result:
+    with serial_blas:
+        return function(item, *shared)

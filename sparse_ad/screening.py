@@ -80,7 +80,7 @@ class Attempt:
         if self.settings.order is None:
             return True
         with runtime.stage("selection"):
-            self.disagreement = Disagreement(core.operator, self.solver.estimate())
+            self.disagreement = Disagreement.measure(core.operator, self.solver.estimate())
             if isinstance(core.operator, PairsOperator) or not self.settings.robust:  # pairs are meant to differ
                 return True
             shortcuts = self.disagreement.shortcuts(core.operator, self.solver.estimate())

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 import sparse_ad
-from sparse_ad.archive import read_header, read_state, write_archive
+from sparse_ad.archive import DAMAGE, read_header, read_state, write_archive
 from sparse_ad.estimator import Savable
+from sparse_ad.runtime import Runtime
 
 FORMAT, VERSION = "sparse_ad model", 1
-# These describe the machine and the moment, not the model.
-_UNSAVED = ("n_jobs", "verbose", "memory_limit", "work_dir", "scheduler")
 
 
 def _plain(value: Any) -> Any:
@@ -38,7 +37,7 @@ def save(model: Savable, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "written_by": sparse_ad.__version__,
         "estimator": kind.__name__,
-        "params": {name: _plain(value) for name, value in model.get_params().items() if name not in _UNSAVED},
+        "params": {name: _plain(value) for name, value in model.get_params().items() if name not in Runtime.PARAMETERS},
         "metadata": getattr(model, "metadata_", {}),
     }
     write_archive(path, header, model._state())
@@ -61,7 +60,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             header = read_header(archive) if "index.json" in archive.namelist() else {}
             if header.get("format") == FORMAT and header["version"] <= VERSION:
                 return _build(archive, header)
-        except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError) as error:
+        except DAMAGE as error:
             raise ValueError(f"{path} is a damaged model file: {error}") from error
     if header.get("format") != FORMAT:
         raise ValueError(f"{path} is not a sparse_ad model")

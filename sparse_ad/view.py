@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.core_state import graph_state, restore_graph
 from sparse_ad.errors import DataWarning
 from sparse_ad.geometry import Geometry, block_rows, present_rows, read_rows
 from sparse_ad.kernel import Kernel
 from sparse_ad.neighbors import Barrier, Index
 from sparse_ad.runtime import Runtime
 from sparse_ad.settings import Settings, ViewSettings
+from sparse_ad.staging import staged
 from sparse_ad.walk import Walk
 
 # With a fixed bandwidth, n_neighbors="auto" lists neighbours down to a weight of exp(-9), in at most so many edges.
@@ -27,6 +29,7 @@ class View:
     settings: ViewSettings
     present: np.ndarray  # False where a sample lacks this view
     geometry: Geometry
+    content_hash: str = ""  # of the data, once a checkpoint has needed it
 
     @classmethod
     def prepare(cls, name: str, data: Any, settings: ViewSettings, allow_missing: bool, runtime: Runtime) -> "View":
@@ -39,6 +42,7 @@ class View:
                 f"{name} has shape {data.shape}, but metric='precomputed' takes an n x n matrix of distances "
                 "or a tuple (indices, distances)"
             )
+        data = staged(data, name, runtime)
         present = present_rows(data, name, settings.metric, allow_missing, runtime)
         rows = np.flatnonzero(present)
         if len(rows) < 2:
@@ -74,6 +78,25 @@ class View:
         self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
     ) -> tuple[Kernel, Walk]:
         """The kernel and walk among ``rows``, which must ascend."""
+
+        def key() -> list[Any]:
+            shared = settings.self_loops, settings.alpha, settings.exclude_window, settings.seed
+            return [self.fingerprint(runtime), rows, groups, shared]
+
+        state = runtime.checkpoint(
+            f"graph of {self.name}", key, lambda: graph_state(*self._build_walk(rows, groups, settings, runtime))
+        )
+        return restore_graph(state, len(rows))
+
+    def fingerprint(self, runtime: Runtime) -> tuple[str, ViewSettings]:
+        from sparse_ad.jobs.checkpoints import fingerprint
+
+        self.content_hash = self.content_hash or fingerprint(self.data, runtime)
+        return self.content_hash, self.settings
+
+    def _build_walk(
+        self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
+    ) -> tuple[Kernel, Walk]:
         geometry, epsilon = self.geometry, self.settings.epsilon
         epsilon = epsilon and epsilon / geometry.unit / geometry.unit
         with runtime.stage("neighbours", f"{self.name}, {len(rows):,} samples"):

@@ -15,11 +15,11 @@ BLOCK_ROWS = 16384
 
 
 @kernel
-def _multiply(csr: tuple, x: Array, scale: Array, share: float, add: bool, out: Array, start: int, stop: int) -> None:
+def _multiply(csr: tuple, x: Array, scale: Array, share: float, add: bool, out: Array) -> None:
     """``out = share diag(scale) W x``, or ``out +=`` that, for a block whose width is a multiple of eight."""
     indptr, indices, weights = csr
     width, zero = x.shape[1], splat(0, x)
-    for row in range(start, stop):
+    for row in range(len(out)):
         for column in range(0, width, LANES):
             at, end, even, odd = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), zero, zero
             one, two = np.uint64(1), np.uint64(2)
@@ -137,13 +137,21 @@ class Walk:
             out[:, 0] = share * scale * self.sums(x.ravel(), runtime) + (out[:, 0] if add else 0)
             return out
         runtime.blocks(
-            lambda part: _multiply(self.csr, x, scale, share, add, out, part.start, part.stop), self.n, BLOCK_ROWS
+            lambda part: _multiply(self._rows(part), x, scale[part], share, add, out[part]), self.n, BLOCK_ROWS
         )
         return out
 
     def average(self, block: Array, runtime: Runtime) -> Array:
         """``P x``: each sample's mean over its neighbours."""
         return self.multiply(block, 1 / self.degree, runtime.empty(block.shape, block.dtype), runtime)
+
+    def average_rows(self, block: Array, part: slice) -> Array:
+        out = np.empty_like(block[part])
+        _multiply(self._rows(part), block, 1 / self.degree[part], 1.0, False, out)
+        return out
+
+    def _rows(self, part: slice) -> tuple[Array, Array, Array]:
+        return self.indptr[part.start : part.stop + 1], self.indices, self.weights
 
     def scale_edges(self, factor: Array, runtime: Runtime) -> None:
         """Replace W by ``diag(factor) W diag(factor)``."""

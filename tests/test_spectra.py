@@ -40,9 +40,9 @@ def test_default_settings_on_even_sampling(shape, is_random):
     assert explained(model.embedding_, functions) > (0.97 if is_random else 0.999)
 
 
-@pytest.mark.parametrize(("shape", "epsilon"), [(circle, 0.005), (interval, 0.001), (sphere, 0.03)])
+@pytest.mark.parametrize(("shape", "epsilon"), [(circle, 0.005), (interval, 0.001), (sphere, 0.015)])
 def test_a_fixed_bandwidth_removes_uneven_sampling(shape, epsilon):
-    n = 12_000 if shape is sphere else 2000  # the zero diagonal biases the rates by one sample's share of the kernel
+    n = 20_000 if shape is sphere else 2000  # the zero diagonal biases the rates by one sample's share of the kernel
     u = (np.arange(n) + 0.5) / n
     points, functions, eigenvalues = shape(u + 0.08 * np.sin(2 * np.pi * u))
     model = DiffusionMap(len(eigenvalues), bandwidth=epsilon).fit(points)

@@ -18,7 +18,9 @@ TREE_PAIRS_LIMIT = 150_000
 class _EuclideanIndex(TreeIndex):
     def graph(self, k: int, barrier: Barrier) -> Graph:
         effort = self.effort(k, barrier)
-        if effort.pairs_per_row > TREE_PAIRS_LIMIT and barrier.bars_only_self:
+        # pynndescent holds all its work in this process's memory, and knows no barriers.
+        is_free = barrier.bars_only_self and self.runtime.scheduler is None and not self.runtime.is_short_of_memory
+        if effort.pairs_per_row > TREE_PAIRS_LIMIT and is_free:
             return _general_index(self.points, "euclidean", self.seed, self.runtime).graph(k, barrier)
         return self.graph_at(effort.reach, k, barrier)
 

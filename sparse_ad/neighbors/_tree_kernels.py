@@ -195,7 +195,7 @@ def search(
     batch's first home leaf: in batches of one home, no result depends on the other queries.
     """
     tiles, _, leaf_tiles, centres, children, plane_scales, max_depth = tree
-    positions, groups, window, is_member = bars
+    positions, groups, window, identities = bars
     indices, distances, out_rows = out
     k, width, most, work = indices.shape[1], points.shape[1], 0, 0
     for batch in range(len(batches) - 1):
@@ -217,7 +217,7 @@ def search(
         for query in range(size):
             row = np.uint64(rows[start + query])
             _prefetch_row(points, rows[min(start + query + 6, len(rows) - 1)])
-            own[query] = rows[start + query] if is_member else -1
+            own[query] = identities[start + query] if len(identities) else -1
             for feature in range(width):
                 queries[query, feature] = points[row, feature]
             for column in range(columns):

@@ -37,11 +37,18 @@ class Barrier(NamedTuple):
         return self.window == 0 and self.groups is self.positions
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for read-only arrays, so any that might come from a file is always passed as one."""
+    array = np.asarray(array).view()
+    array.flags.writeable = False
+    return array
+
+
 def kernel_bars(barrier: Barrier | None) -> tuple[np.ndarray, np.ndarray, int]:
     """A barrier as kernels take it: a window of -1 spares them the look-ups."""
     if barrier is None or barrier.bars_only_self:
-        return np.empty(0, np.int32), np.empty(0, np.int32), -1
-    return barrier.positions, barrier.groups, barrier.window
+        return read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.int32)), -1
+    return read_only(barrier.positions), read_only(barrier.groups), barrier.window
 
 
 class Index(Protocol):

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
-from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars
+from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
 from sparse_ad.runtime import Runtime
 
 TARGET_RECALL = 0.975
@@ -83,26 +83,20 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
     )
     plane_scales = np.empty((len(centres), TILE, TILE), np.float32)
     kernels.fill_plane_scales(centres, plane_scales)
-    return Tree(tiles, members, leaf_tiles, centres, children, plane_scales, len(level_centres))
+    arrays = map(read_only, (tiles, members, leaf_tiles, centres, children, plane_scales))
+    return Tree._make([*arrays, len(level_centres)])
 
 
-def _batches(homes: np.ndarray) -> np.ndarray:
+def batch_bounds(homes: np.ndarray) -> np.ndarray:
     """Cut queries, sorted by home leaf, wherever the home changes or a batch is full."""
     return np.union1d(np.flatnonzero(np.diff(homes)) + 1, np.r_[np.arange(0, len(homes), BATCH), len(homes)])
-
-
-def _read_only(points: np.ndarray) -> np.ndarray:
-    # Numba compiles anew for read-only arrays, so every array is passed as one.
-    points = np.asarray(points).view()
-    points.flags.writeable = False
-    return points
 
 
 class TreeIndex:
     """Search among C-contiguous float32 ``points``."""
 
     def __init__(self, points: np.ndarray, seed: int, runtime: Runtime) -> None:
-        self.points, self.seed, self.runtime = _read_only(points), seed, runtime
+        self.points, self.seed, self.runtime = read_only(points), seed, runtime
         self.tree = build_tree(self.points, seed, runtime)
         self._query_efforts: dict[int, Effort] = {}
 
@@ -119,7 +113,7 @@ class TreeIndex:
             return Effort(1.0, 0.0)
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
         rows, homes = (array[probes] for array in self._rows_and_homes)
-        bars = (*kernel_bars(barrier), True)
+        bars = (*kernel_bars(barrier), rows)
 
         def probe(reach: float) -> tuple[np.ndarray, float]:
             found, slots = Graph.empty(PROBES, k, Runtime(1)), np.arange(PROBES, dtype=np.int32)
@@ -143,12 +137,16 @@ class TreeIndex:
 
     def graph_at(self, reach: float, k: int, barrier: Barrier) -> Graph:
         rows, homes = self._rows_and_homes
+        if self.runtime.scheduler is not None:
+            from sparse_ad.neighbors.remote import search_on_workers
+
+            return search_on_workers(self.tree, len(rows), k, barrier, reach, self.runtime)._replace(locality=rows)
         return self._search(self.points, rows, homes, k, barrier, reach)._replace(locality=rows)
 
     def query(self, points: np.ndarray, k: int) -> Graph:
         if k not in self._query_efforts:
             self._query_efforts[k] = self.effort(k, Barrier.among(np.arange(len(self.points))))
-        points, homes, tree = _read_only(points), np.empty(len(points), np.int32), self.tree
+        points, homes, tree = read_only(points), np.empty(len(points), np.int32), self.tree
         self.runtime.blocks(
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192
         )
@@ -158,8 +156,8 @@ class TreeIndex:
     def _search(
         self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float
     ) -> Graph:
-        found, batches = Graph.empty(len(rows), k, self.runtime), _batches(homes)
-        bars = (*kernel_bars(barrier), barrier is not None)
+        found, batches = Graph.empty(len(rows), k, self.runtime), batch_bounds(homes)
+        bars = (*kernel_bars(barrier), rows if barrier else rows[:0])
 
         def run(part: slice) -> None:
             out = found.indices, found.distances, rows

@@ -1,6 +1,8 @@
 """Samples whose views do not belong together, and so are shortcuts across the common variable."""
 
 from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
@@ -32,25 +34,33 @@ def _is_continuum(vectors: Array) -> Array:
     return widths[-10:].sum(axis=0) < 0.5 * widths.sum(axis=0)  # the sparsest tenth spans less than half
 
 
-class Disagreement:
-    """Each sample's mismatch on the leading eigenvectors, over what is usual among its neighbours."""
+def _relative(mismatch: Array, usual_logs: Iterable[Array]) -> Array:
+    # The calmest view counts: all of a frozen block's neighbours in the frozen view disagree too.
+    return (mismatch / np.exp(reduce(np.minimum, usual_logs))).astype(np.float32)
 
-    def __init__(self, operator: Operator, estimate: Spectrum, kept: Array | None = None) -> None:
+
+class Disagreement(NamedTuple):
+    """Each sample's mismatch on the leading eigenvectors, and its score: that over what is usual nearby."""
+
+    probes: Array
+    mismatch: Array
+    scores: Array
+
+    @classmethod
+    def measure(cls, operator: Operator, estimate: Spectrum, kept: Array | None = None) -> "Disagreement":
         runtime, n = operator.runtime, len(estimate.vectors)
         # A high power of the eigenvalues mutes the vectors that hold no common variable.
         weights = np.maximum(estimate.values[:LANES], 1e-9) ** 4
         weights *= np.sqrt(n) / np.linalg.norm(weights) * (1 if kept is None else kept)
-        self.probes = runtime.empty((n, LANES), np.float32)
-        np.multiply(estimate.vectors[:, :LANES], weights.astype(np.float32), out=self.probes)
-        landings = [walk.average(self.probes, runtime) for walk in operator.walks]
-        self.mismatch = np.concatenate(runtime.blocks(lambda part: _mismatch([x[part] for x in landings]), n, 8192))
-        self._logs = np.log(self.mismatch + FLOOR, dtype=np.float64)
-        self.scores = self._relative(self.mismatch, (w.sums(self._logs, runtime) / w.degree for w in operator.walks))
+        probes, diagonal = runtime.empty((n, LANES), np.float32), np.diag(weights).astype(np.float32)
+        runtime.blocks(lambda part: np.matmul(estimate.vectors[part, :LANES], diagonal, out=probes[part]), n, 2**15)
 
-    @staticmethod
-    def _relative(mismatch: Array, usual_logs: Iterable[Array]) -> Array:
-        # The calmest view counts: all of a frozen block's neighbours in the frozen view disagree too.
-        return (mismatch / np.exp(np.min(list(usual_logs), axis=0))).astype(np.float32)
+        def measure(part: slice) -> Array:
+            return _mismatch([walk.average_rows(probes, part) for walk in operator.walks])
+
+        mismatch = np.concatenate(runtime.blocks(measure, n, 8192))
+        logs = np.log(mismatch + FLOOR, dtype=np.float64)
+        return cls(probes, mismatch, _relative(mismatch, (w.sums(logs, runtime) / w.degree for w in operator.walks)))
 
     def shortcuts(self, operator: Operator, estimate: Spectrum) -> Array:
         """The samples to leave out, worst first.
@@ -58,16 +68,16 @@ class Disagreement:
         Only a continuum is bent by them. Between clusters they are the bridges that say which lie close.
         """
         continua = _is_continuum(estimate.vectors[:, :LANES])
-        return (self if continua.all() else Disagreement(operator, estimate, continua))._harmful()
-
-    def _harmful(self) -> Array:
-        rows = np.flatnonzero(self.scores > THRESHOLD)
-        if np.sum(self.mismatch[rows] ** 2) < HARMLESS * np.sum(self.mismatch**2):
+        if not continua.any():
+            return np.empty(0, int)
+        _, mismatch, scores = self if continua.all() else self.measure(operator, estimate, continua)
+        rows = np.flatnonzero(scores > THRESHOLD)
+        if np.sum(mismatch[rows] ** 2) < HARMLESS * np.sum(mismatch**2):
             return rows[:0]
-        return rows[np.argsort(-self.scores[rows], kind="stable")]
+        return rows[np.argsort(-scores[rows], kind="stable")]
 
     def of_others(self, steps: list[sparse.csr_array]) -> Array:
         """Scores of samples outside the fit, from their first steps into it."""
-        seen = np.array([np.diff(step.indptr) > 0 for step in steps])
-        usual = (np.where(has_view, step @ self._logs, np.inf) for step, has_view in zip(steps, seen, strict=True))
-        return self._relative(_mismatch([step @ self.probes for step in steps], seen), usual)
+        seen, logs = np.array([np.diff(step.indptr) > 0 for step in steps]), np.log(self.mismatch + FLOOR)
+        usual = (np.where(has_view, step @ logs, np.inf) for step, has_view in zip(steps, seen, strict=True))
+        return _relative(_mismatch([step @ self.probes for step in steps], seen), usual)

@@ -1,0 +1,73 @@
+"""Sizes in words, and the memory and cores that this process is allowed."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from numbers import Real
+from pathlib import Path, PurePosixPath
+
+PROC, CGROUP = Path("/proc/self"), Path("/sys/fs/cgroup")
+UNLIMITED = 2**60  # cgroup v1 writes "no limit" as a number above this
+
+
+def parse_size(size: str | float) -> int:
+    """Bytes from a number, or from text such as "2GiB" or "500 MB". As in SLURM, a bare "2G" is 2 GiB."""
+    if isinstance(size, Real) and not isinstance(size, bool) and 0 < size < math.inf:
+        return int(size)
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(ib|b|i)?|b)?\s*", str(size).lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"memory_limit must be a size such as '2GiB' or '500MB', not {size!r}")
+    return int(float(match[1]) * (1000 if match[3] == "b" else 1024) ** (" kmgt".index(match[2] or " ")))
+
+
+def format_size(size: float) -> str:
+    """Rounded up, in a form that ``parse_size`` reads."""
+    return f"{math.ceil(size / 2**20)}MiB" if size < 10 * 2**30 else f"{math.ceil(size / 2**30 * 10) / 10}GiB"
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """The process's cgroup and all its ancestors, in version 1 or 2: SLURM sets limits part of the way up."""
+    for line in _read(PROC / "cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            relative = PurePosixPath(group.lstrip("/"))
+            yield from (CGROUP / controllers / part for part in (relative, *relative.parents))
+
+
+def _slurm(name: str) -> int:
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
+
+
+def granted_memory() -> int | None:
+    """The tightest limit that a cgroup or SLURM sets, if any does."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    texts = [_read(folder / name).strip() for folder in _cgroup_folders("memory") for name in names]
+    limits = [int(text) for text in texts if text.isdecimal()]
+    cores = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or 1
+    limits += [_slurm("MEM_PER_NODE") * 2**20, _slurm("MEM_PER_CPU") * cores * 2**20]
+    return min((limit for limit in limits if 0 < limit < UNLIMITED), default=None)
+
+
+def available_cpus() -> int:
+    """The cores that affinity, a cgroup quota and SLURM leave to this process."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _cgroup_folders("cpu"):
+        words = " ".join(_read(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")).split()
+        if len(words) == 2 and words[0].isdecimal():
+            counts.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(count for count in (*counts, _slurm("CPUS_PER_TASK")) if count)
+
+
+def memory_in_use() -> int:
+    """This process's anonymous resident memory; 0 where the system does not say."""
+    match = re.search(r"RssAnon:\s*(\d+)", _read(PROC / "status"))
+    return int(match[1]) * 1024 if match else 0
