@@ -29,7 +29,7 @@ def test_every_lossless_source_gives_the_same_rows(film, tmp_path):
         (tmp_path / "png" / stray).write_bytes(b"\0")
     write_images(tmp_path / "tif", film, "{}.tif")
     write_video(tmp_path / "a.MKV", film, "ffv1", "bgr0")
-    tifffile.imwrite(tmp_path / "stack.tif", film, compression="zlib")
+    tifffile.imwrite(tmp_path / "stack.tif", film, compression="lzw")
     tifffile.imwrite(tmp_path / "planes.tif", np.moveaxis(film, 3, 1), imagej=True, metadata={"axes": "TCYX"})
     tifffile.imwrite(tmp_path / "large.tif", film, imagej=True, truncate=True)
     for frame in film:

@@ -20,15 +20,13 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.cli import loading
     from sparse_ad.frames import FrameProjection
     from sparse_ad.io.align import match_columns
-    from sparse_ad.runtime import Runtime
 
     names = loading.expand(arguments.views)
     destination = loading.destination(arguments, [*names, str(arguments.model)])
     model = sparse_ad.load(arguments.model)
     if not hasattr(model, "transform"):
         raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
-    # A loaded model starts with the threads and the verbosity of its fit.
-    model._fit.runtime.n_threads, model._fit.runtime.verbose = Runtime(arguments.jobs).n_threads, not arguments.quiet
+    model.set_params(n_jobs=arguments.jobs, verbose=not arguments.quiet)
     columns = model._view_features
     if len(columns) != len(names) or set(names) == {"-"}:
         raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
