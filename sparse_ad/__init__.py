@@ -8,11 +8,15 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that a call pays only for what it needs.
 _HOMES = {
     "AlternatingDiffusion": "alternating",
+    "ChangingDiffusion": "changing.decoupled",
     "ConvergenceError": "errors",
     "DataWarning": "errors",
     "DiffusionMap": "diffusion_map",
     "FrameProjection": "frames",
     "FrameStream": "frames",
+    "TimeCoupledDiffusion": "changing.coupled",
+    "change_map": "change.scores",
+    "change_mask": "change.threshold",
     "common_test": "significance",
     "load": "storage",
     "new_directions": "components",

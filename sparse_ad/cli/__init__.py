@@ -16,7 +16,7 @@ from sparse_ad import __version__
 from sparse_ad.cli.messages import one_line
 from sparse_ad.errors import ConvergenceError
 
-COMMANDS = ("demo", "embed", "transform", "project")
+COMMANDS = ("demo", "embed", "transform", "project", "change")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,62 @@
+"""Time and memory of change maps and of the estimators of changing data, each case in a process of its own.
+
+python scripts/benchmark_changing.py [images] [changing] [coupled] [--samples 100000] [--snapshots 5 10 50]
+"""
+
+import argparse
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import sparse_ad
+from sparse_ad import datasets
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return f"{time.perf_counter() - start:.2f} s"
+
+
+def images(side):
+    sparse_ad.change_map(*datasets.two_sensors()[:2])  # loads the compiled kernels
+    pair = datasets.two_sensors((side, side), bands=(6, 6))[:2]
+    return f"change_map, {side} x {side} x 6 bands: {seconds(sparse_ad.change_map, *pair)}"
+
+
+def alternating(n):
+    model = sparse_ad.AlternatingDiffusion().fit(datasets.loops(10_000)[0])
+    return f"AlternatingDiffusion, {n:,} samples of loops: {seconds(model.fit, datasets.loops(n)[0])}"
+
+
+def snapshots(kind, n, count):
+    model = {"changing": sparse_ad.ChangingDiffusion, "coupled": sparse_ad.TimeCoupledDiffusion}[kind]()
+    model.fit(datasets.evolving_barbell(6000, 2)[0])
+    line = f"{type(model).__name__}, {n:,} x {count}: fit {seconds(model.fit, datasets.evolving_barbell(n, count)[0])}"
+    if kind == "changing":
+        line += f", change {seconds(model.change)}, global distances {seconds(getattr, model, 'global_distances_')}"
+    return line
+
+
+def with_peak(case, *arguments):
+    line, unit = case(*arguments), 1 if sys.platform == "darwin" else 1024
+    return f"{line}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f} GB"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["images", "changing", "coupled"])
+    parser.add_argument("--samples", type=int, default=100_000)
+    parser.add_argument("--snapshots", type=int, nargs="+", default=[5, 10, 50])
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        cases = [(snapshots, part, arguments.samples, count) for count in arguments.snapshots]
+        for case in [(images, 200), (images, 1000), (alternating, 10**6)] if part == "images" else cases:
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                print(pool.submit(with_peak, *case).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

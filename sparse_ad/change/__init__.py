@@ -1,0 +1,1 @@
+"""Maps of what has changed between two images of one place."""
