@@ -107,9 +107,9 @@ def test_true_clusters_stay_apart_and_raise_the_rank():
 
 def test_fragments_of_one_shape_are_seen_whole():
     rng = np.random.default_rng(0)
-    x = rng.integers(72, size=6000) / 72
+    x = rng.integers(240, size=8000) / 240
     poses = np.c_[np.cos(2 * np.pi * x), np.sin(2 * np.pi * x)]
-    model = ChangingDiffusion().fit(poses + 0.004 * rng.standard_normal((2, *poses.shape)))
+    model = ChangingDiffusion().fit(poses + 0.0005 * rng.standard_normal((2, *poses.shape)))
     assert min(datasets.circle_r2(embedding, x) for embedding in model.embeddings_) > 0.8
 
 

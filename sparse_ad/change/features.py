@@ -9,8 +9,7 @@ from scipy import ndimage
 from sparse_ad.geometry import BLOCK_VALUES
 from sparse_ad.runtime import Runtime
 
-MAX_COMPONENTS = 4
-WIDTHS = (1.0, 3.0)  # of the Gaussian windows, in units of ``smoothing``: a pixel, and its surroundings
+MAX_COMPONENTS = 6
 SAMPLE_VALUES = 2**21
 STRIP_PIXELS = 2**18
 
@@ -107,9 +106,7 @@ def blur(planes: Array, valid: Array, width: float, out: Array, runtime: Runtime
 
 
 def pixel_features(planes: Array, valid: Array, smoothing: float, runtime: Runtime) -> Array:
-    """Each plane's local means at every width: (n_pixels, n_features)."""
-    widths = WIDTHS if smoothing else WIDTHS[:1]
-    features = runtime.empty((*valid.shape, len(widths), len(planes)), np.float32)
-    for position, width in enumerate(widths):
-        blur(planes, valid, smoothing * width, np.moveaxis(features[:, :, position], 2, 0), runtime)
+    """Each plane's local means: (n_pixels, n_planes)."""
+    features = runtime.empty((*valid.shape, len(planes)), np.float32)
+    blur(planes, valid, smoothing, np.moveaxis(features, 2, 0), runtime)
     return features.reshape(valid.size, -1)

@@ -12,9 +12,9 @@ from sparse_ad.neighbors import build_index
 from sparse_ad.runtime import Runtime
 
 LANDMARKS, PIXELS_PER_LANDMARK = 4096, 4  # sparse enough that a pixel's neighbours are not just those beside it
-NEIGHBORS, PIXEL_NEIGHBORS = 32, 4  # a pixel takes a short step to the landmarks, and a wide one among them
+NEIGHBORS, PIXEL_NEIGHBORS = 48, 4  # a pixel takes a short step to the landmarks, and a wide one among them
 REFITS = 4
-RIDGE = 0.01  # of the usual gaps' variance, so that no direction is taken to be free of noise
+RIDGE = 0.002  # of the usual gaps' variance, so that no direction is taken to be free of noise
 KEPT_SHARE, KEPT_MEDIANS = 0.7, 1.5  # a refit drops only the landmarks that score above both
 BLOCK_PIXELS = 2**16
 

@@ -15,7 +15,7 @@ from sparse_ad.settings import number, one_of, seed_from
 
 LEAST_PIXELS = 64
 MAX_SMOOTHING = 100
-SCORE_WIDTH = 2.0  # of the Gaussian window on the scores, in units of ``smoothing``
+SCORE_WIDTH = 2.5  # of the Gaussian window on the scores, in units of ``smoothing``
 
 
 def change_map(
@@ -52,7 +52,7 @@ def change_map(
     return_mask : bool
         Also return :func:`change_mask` of the scores.
     memory_limit, work_dir, scheduler, n_jobs, random_state, verbose
-        As in :class:`AlternatingDiffusion`.
+        As in :class:`AlternatingDiffusion`. Only ``method="diffusion"`` has work for a scheduler.
 
     Returns
     -------
@@ -87,7 +87,7 @@ def _features(
         sizes = " and ".join(f"{name} is {image.shape[0]} x {image.shape[1]}" for name, image in images.items())
         raise ValueError(f"the images must have one height and width, with any bands last, but {sizes}")
     n = before.shape[0] * before.shape[1]
-    runtime.reserve(resident=24 * n + runtime.n_threads * 2**25, large=112 * n)
+    runtime.reserve(resident=24 * n + runtime.n_threads * 2**25, large=84 * n)
     valid = runtime.empty(before.shape[:2], np.bool_)
     valid.fill(True)
     bands = {name: usable_bands(image, name, nodata, valid, runtime) for name, image in images.items()}

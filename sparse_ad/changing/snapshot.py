@@ -25,6 +25,8 @@ AUTO_RANK, MAX_AUTO_RANK = 29, 225  # 28 vectors and the solver's guards fill a 
 NEGLIGIBLE = 1e-3  # λ^t of the eigenpairs that are left out
 # The solver finds the top of the spectrum. But for tied pairs, a neighbour graph's bottom is about this far below 0.
 NEGATIVE_REACH = 0.5
+# The solver stops on its slowest vectors, which weigh next to nothing here; the leading ones are by then far better.
+LAST_VECTOR_TOLERANCE, SMALL = 0.05, 500
 TIED_PAIR = 0.9  # an entry of A this large gives an eigenvalue near -1
 
 
@@ -89,9 +91,10 @@ def _decompose(problem: Problem, rows: Array, job: Job) -> tuple[Core, Spectrum]
     if n < job.least_rank:
         raise ValueError(f"{job.name} has {n} samples with neighbours, and n_components needs {job.least_rank}")
     count = (max(AUTO_RANK, 2 * job.least_rank) if is_auto else int(job.rank)) - 1
+    tolerance = LAST_VECTOR_TOLERANCE if is_auto and n > SMALL and settings.eigen_solver != "arpack" else None
     while True:
         with problem.runtime.stage("eigenvectors", job.name):
-            spectrum = solve(core.operator, min(count, n - 1), settings.seed, method=settings.eigen_solver)
+            spectrum = solve(core.operator, min(count, n - 1), settings.seed, tolerance, settings.eigen_solver)
         # Each piece of the graph takes an eigenpair, and as many again are left for the shapes within them.
         pieces = np.count_nonzero(1 - spectrum.values < NO_GAP)
         if not is_auto or 2 * pieces <= count or count >= min(n - 1, MAX_AUTO_RANK - 1):

@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--smoothing", type=float, default=1.0, metavar="PIXELS", help="the finest detail that counts (default: 1)")
     add("--nodata", type=float, metavar="VALUE", help="pixels with this value in every band have no data")
     add("--ignore-grid", action="store_true", help="pair pixels by position, whatever their georeferencing")
+    options.add_job_options(parser, dry_run=False)
     options.add_seed(parser)
 
 
@@ -41,9 +42,8 @@ def run(arguments: Namespace) -> None:
         smoothing=arguments.smoothing,
         t="auto" if arguments.time is None else arguments.time,
         nodata=arguments.nodata,
-        n_jobs=arguments.jobs,
         random_state=arguments.seed,
-        verbose=not arguments.quiet,
+        **options.job_settings(arguments),
     )
     valid = np.isfinite(scores)
     write_map(arguments.output, scores, valid, place)
