@@ -6,9 +6,11 @@ It imports what it needs inside ``run``, so that ``--help`` is instant.
 
 import argparse
 import io
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -41,10 +43,24 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
-        return f"out of memory. {error}"
+        return f"not enough memory: {error}"
     if isinstance(error, OSError) and error.strerror and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
+
+
+@contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    """SIGTERM, which schedulers send when time is up, unwinds as Ctrl-C does and so leaves no partial file."""
+
+    def interrupt(number: int, _: Any) -> NoReturn:
+        raise KeyboardInterrupt(number)
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,13 +75,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"sparse-ad: warning: {text}", file=sys.stderr)
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _ending_cleanly():
             warnings.showwarning = show_warning
             arguments.run(arguments)
     except (ValueError, OSError, ImportError, MemoryError, ConvergenceError) as error:
         print(f"sparse-ad: error: {one_line(_describe(error))}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("sparse-ad: interrupted", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interruption:
+        advice = ": run the same command again to resume" if getattr(arguments, "work_dir", None) else ""
+        print(f"sparse-ad: {'terminated' if interruption.args else 'interrupted'}{advice}", file=sys.stderr)
+        return 128 + (signal.SIGTERM if interruption.args else signal.SIGINT)
     return 0
