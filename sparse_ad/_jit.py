@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numba
 
 Result = TypeVar("Result")
+_njit: Any = partial(numba.jit, nopython=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 @cache
@@ -45,9 +46,15 @@ def _save_alone(save: Callable[..., None], folder: str, *compiled: Any) -> None:
         save(*compiled)  # a cache that cannot be written costs only time
 
 
+def is_cached(dispatcher: Any) -> bool:
+    """Whether a kernel has been compiled before, by any process."""
+    cache = getattr(dispatcher, "_cache", None)
+    return bool(cache and cache._cache_file._load_index())
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls."""
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiler = _njit(cache=True, nogil=True)
     dispatcher: Any = with_writable_cache(lambda: compiler(function))
     if cache := getattr(dispatcher, "_cache", None):
         cache.save_overload = partial(_save_alone, cache.save_overload, cache.cache_path)
@@ -59,5 +66,4 @@ def helper(function: Callable[..., Any]) -> Any:
 
     Keep it in its callers' file: the cache misses edits to other files.
     """
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
-    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[call-overload]
+    return _njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)(function)

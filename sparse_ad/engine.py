@@ -69,7 +69,7 @@ class Fit:
         return self.core.operator.landing(self.values, self.functions)
 
     def on_every_row(self, finish: Callable[[Array], Array], spectrum: Spectrum | None = None) -> Array:
-        """``finish`` of the fit's eigenfunctions, or of those of another spectrum of its operator, on the input rows."""
+        """``finish`` of the eigenfunctions on the input rows: the fit's, or those of another spectrum."""
         operator, n_core, landing = self.core.operator, len(self.core.rows), Landing()
         functions = self.functions if spectrum is None else eigenfunctions(operator, spectrum)
         if self.outside.matches.shape[0]:
@@ -149,8 +149,8 @@ def pose_problem(
 def candidate_rows(problem: Problem, count: int, spare: int = 0) -> tuple[Array, Array]:
     """The rows that may shape a fit, and for every row the one that stands for it: copies count once."""
     views, runtime = problem.views, problem.runtime
-    originals = np.arange(len(views[0].present))
-    rows = complete = np.flatnonzero(np.all([view.present for view in views], axis=0))
+    originals = np.arange(len(views[0].present), dtype=np.int32)
+    rows = complete = np.flatnonzero(np.all([view.present for view in views], axis=0)).astype(np.int32)
     if count >= len(rows):
         raise ValueError(f"n_components={count} needs more than {count} samples, but there are {len(rows)}")
     if problem.settings.robust and not any(view.is_precomputed for view in views):

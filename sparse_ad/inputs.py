@@ -49,7 +49,7 @@ def as_matrix(data: Any, name: str) -> Any:
         data = sparse.csr_array(data)
         _check_neighbor_indices(data.indices, data.shape[-1], name)
     elif isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     elif _is_table(data):
         table = data.to_frame() if data.ndim == 1 else data
         if text := [str(column) for column, dtype in table.dtypes.items() if dtype.kind not in "biufc"]:

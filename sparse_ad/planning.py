@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad._jit import is_cached
 from sparse_ad._simd import LANES
 from sparse_ad.geometry import COPY_VALUES, searches_by_tree
 from sparse_ad.jobs.limits import format_size
+from sparse_ad.neighbors._tree_kernels import search as tree_search
 from sparse_ad.runtime import Budget, Runtime
 from sparse_ad.settings import Settings, ViewSettings
 from sparse_ad.staging import is_lazy, slabs
@@ -22,6 +24,7 @@ MIB = 2**20
 EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end lists
 PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 45  # resident: indices, degrees and scores
 PER_THREAD = 16 * MIB
+LOADING, COMPILING = 40 * MIB, 150 * MIB  # our kernels, from the cache or afresh
 DESCENT_COMPILER = 500 * MIB
 
 
@@ -92,6 +95,12 @@ def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
     return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, resident, seconds)
 
 
+def overhead(runtime: Runtime) -> int:
+    """Resident bytes that do not grow with the data: Numba, and each thread's blocks."""
+    compiler = 0 if tree_search.signatures else LOADING if is_cached(tree_search) else COMPILING
+    return compiler + PER_THREAD * runtime.n_threads
+
+
 def plan_fit(
     matrices: list[Any], view_settings: list[ViewSettings], settings: Settings, count: int, runtime: Runtime
 ) -> Plan:
@@ -109,9 +118,10 @@ def plan_fit(
         resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
     products = {1: 8, 2: 8, 3: 36}.get(n_views, 2 * n_views**2 if settings.order else 2 * n_views) * settings.n_steps
     stages = {
+        "start-up, checks and selection": 2.5 + 1.5e-6 * n * n_views,
         "neighbours": sum(need.seconds for need in needs) / runtime.n_threads,
         "kernel and ordering": 7e-9 * walks,
         "eigenvectors": n * lanes * (3e-7 + 4e-10 * products * walks / n / n_views) / runtime.n_threads,
     }
-    budget = runtime.reserve(resident + PER_THREAD * runtime.n_threads, large)
+    budget = runtime.reserve(resident + overhead(runtime), large)
     return Plan(budget, int(2 * walks + n * (80 + 4 * count)) if runtime.work_dir else 0, stages)

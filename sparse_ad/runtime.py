@@ -4,7 +4,6 @@ import copy
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,47 +14,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from sparse_ad.jobs.blas import limit_this_thread, serial_blas
 from sparse_ad.jobs.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
 from sparse_ad.jobs.memory import Allocator
 
 LOG_SECONDS = 20
-COMPILER = 150 * 2**20  # bytes that Numba takes to compile our kernels
 logger = logging.getLogger("sparse_ad")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread while any fit runs, since our own threads already fill the cores.
-
-    The limit is global, so overlapping fits count themselves in and the last one out restores it.
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limits = threadpool_limits(1, user_api="blas")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limits.restore_original_limits()
-
-
-serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.reset)
 
 
 class Budget(NamedTuple):
@@ -142,7 +109,7 @@ class Runtime:
         items = list(items)
         if self.n_threads == 1 or len(items) < 2:
             return list(self.progress(map(function, items), label, len(items)))
-        with ThreadPoolExecutor(min(self.n_threads, len(items))) as pool:
+        with ThreadPoolExecutor(min(self.n_threads, len(items)), initializer=limit_this_thread) as pool:
             return list(self.progress(pool.map(function, items), label, len(items)))
 
     def blocks(self, function: Callable[[slice], Result], n: int, size: int, label: str = "") -> list[Result]:
@@ -156,7 +123,7 @@ class Runtime:
     def reserve(self, resident: float, large: float) -> Budget:
         """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``."""
         limit, held = self.memory_limit or granted_memory(), self._allocator.in_memory
-        resident, large = int(max(0, memory_in_use() - held) + COMPILER + resident), int(large + held)
+        resident, large = int(max(0, memory_in_use() - held) + resident), int(large + held)
         if limit is None:
             return Budget(None, resident, large, 0)
         room = self._allocator.allowance = limit - resident

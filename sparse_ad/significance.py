@@ -63,10 +63,10 @@ def _shared_pairs(members: Array, bounds: Array, labels: Array, counts: Array) -
 
 
 @kernel
-def _shared_weight(first: tuple, second: tuple, partners: Array, row: Array) -> float:
-    """``Σ W₁[i, j] W₂[partner i, partner j]``. ``row`` is zero before and after."""
+def _shared_weight(first: tuple, second: tuple, partners: Array, stride: int, row: Array) -> float:
+    """``Σ W₁[i, j] W₂[partner i, partner j]`` over every ``stride``-th i. ``row`` is zero before and after."""
     total = 0.0
-    for sample in range(len(partners)):
+    for sample in range(0, len(partners), stride):
         start, stop = second[0][partners[sample]], second[0][partners[sample] + 1]
         for at in range(start, stop):
             row[second[1][at]] = second[2][at]
@@ -77,9 +77,10 @@ def _shared_weight(first: tuple, second: tuple, partners: Array, row: Array) -> 
     return total
 
 
-def _cells(walk: Walk, rows: Array, runtime: Runtime) -> list[Array]:
+def _cells(walk: Walk, rows: Array, rng: np.random.Generator, runtime: Runtime) -> list[Array]:
     """Ever coarser partitions of one view, for ``rows``."""
-    labels = aggregate(walk.csr, None, runtime)
+    # Cells are seeded in a random order, or those of both views would follow the order of the rows.
+    labels = aggregate(walk.csr, None, runtime, rng.permutation(np.arange(walk.n, dtype=np.int32)))
     graph = summed_graph([walk.csr], [1 / walk.degree], labels, runtime)
     levels = [labels[rows]]
     while True:
@@ -94,8 +95,10 @@ def _is_ordered(walk: Walk, in_order: Array) -> bool:
     """Whether the rows after two neighbours tend to be neighbours too, as in any time series."""
     following = np.empty(walk.n, np.int32)
     following[in_order] = np.roll(in_order, -1)
-    shared = _shared_weight(walk.csr, walk.csr, following, np.zeros(walk.n, np.float32))
-    expected, deviation = walk.degree.mean() ** 2, 2**0.5 * np.dot(walk.weights, walk.weights) / walk.n
+    stride = -(-walk.n // MAX_ROWS)
+    shared = _shared_weight(walk.csr, walk.csr, following, stride, np.zeros(walk.n, np.float32))
+    expected = walk.degree.mean() ** 2 / stride
+    deviation = (2 / stride) ** 0.5 * np.dot(walk.weights, walk.weights) / walk.n
     return bool(shared > expected + ORDERED_SCORE * deviation)
 
 
@@ -129,15 +132,8 @@ def common_test(
         core.drop(core.rows[:0])
     runtime, rng = core.operator.runtime, np.random.default_rng(seed)
     with runtime.stage("test"):
-        in_order = np.argsort(core.rows)
-        # Cells are grown in a random order, or those of both views would follow the order of the rows.
-        walks = core.operator.walks
-        shuffles = [rng.permutation(len(in_order)) for _ in walks]
-        rows = in_order[:: -(-len(in_order) // MAX_ROWS)]
-        cells = [
-            _cells(walk.take(shuffle, runtime), np.argsort(shuffle)[rows], runtime)
-            for walk, shuffle in zip(walks, shuffles, strict=True)
-        ]
+        in_order, walks = np.argsort(core.rows), core.operator.walks
+        cells = [_cells(walk, in_order[:: -(-walk.n // MAX_ROWS)], rng, runtime) for walk in walks]
         if null == "auto":
             null = "shift" if sum(_is_ordered(walk, in_order) for walk in walks) >= 2 else "permutation"
         edges = [walk.take(in_order, runtime) for walk in walks if null == "permutation" and walk.n <= EDGE_ROWS]
@@ -167,7 +163,7 @@ def _resampled_counts(
             partners = np.empty(n, np.int32)
             partners[moves[first]] = moves[second]
             if walks:
-                pairs[-1] += _shared_weight(walks[first].csr, walks[second].csr, partners, np.zeros(n, np.float32))
+                pairs[-1] += _shared_weight(walks[first].csr, walks[second].csr, partners, 1, np.zeros(n, np.float32))
             for level, labels in enumerate(cells[second]):
                 scratch = np.zeros(labels.max() + 1, np.int32)
                 pairs[level] += _shared_pairs(*grouped[first][level], labels[partners], scratch)

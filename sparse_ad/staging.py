@@ -4,15 +4,23 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.runtime import Runtime
 
 SLAB_BYTES = 2**24
 
 
+class Unread:
+    """The shape of float32 data that is yet to be made, for planning."""
+
+    ndim, chunks, dtype = 2, None, np.dtype(np.float32)
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape = shape
+
+
 def is_lazy(data: Any) -> bool:
-    return not (data is None or isinstance(data, np.ndarray) or sparse.issparse(data))
+    return hasattr(data, "chunks")
 
 
 def slabs(data: Any) -> list[tuple[slice, slice]]:
@@ -35,6 +43,9 @@ def staged(data: Any, name: str, runtime: Runtime) -> Any:
             from sparse_ad.jobs.cluster import in_order
 
             blocks = in_order(runtime.scheduler, lambda client, block: client.compute(block), blocks)
-        for part, block in zip(parts, runtime.progress(blocks, name, len(parts)), strict=True):
-            array[part] = block
+        try:
+            for part, block in zip(parts, runtime.progress(blocks, name, len(parts)), strict=True):
+                array[part] = block
+        except (OSError, RuntimeError) as error:
+            raise ValueError(f"cannot read {name}: {error}") from error
         return array

@@ -41,6 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--no-test", dest="test", action="store_false", help="skip the test of whether the views share anything")
     options.add_table_options(parser)
     options.add_frame_options(parser)
+    options.add_job_options(parser)
     options.add_seed(parser)
 
 
@@ -50,7 +51,7 @@ def model_settings(arguments: Namespace, n_views: int) -> dict[str, Any]:
     for name in _PER_VIEW:
         if values := getattr(arguments, name):
             settings[name] = values[0] if len(values) == 1 else options.per_view(arguments, name, n_views)
-    return settings | {"n_jobs": arguments.jobs, "random_state": arguments.seed, "verbose": not arguments.quiet}
+    return settings | options.job_settings(arguments) | {"random_state": arguments.seed}
 
 
 def run(arguments: Namespace) -> None:

@@ -4,6 +4,7 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import sparse_ad
 from sparse_ad.cli import loading
@@ -16,6 +17,7 @@ from sparse_ad.io.align import match_columns
 from sparse_ad.io.destination import check_output
 from sparse_ad.io.location import Location
 from sparse_ad.report import findings, write_report
+from sparse_ad.staging import Unread
 
 
 def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:
@@ -54,6 +56,11 @@ def _describe(view: LoadedView) -> str:
     return f"{view.name} ({content}{ids})"
 
 
+def _plan(model: Any, outlines: list[Any]) -> Any:
+    longest = max(data.shape[0] for data in outlines)  # views that lack samples are padded later
+    return model.plan([data if data.shape[0] == longest else Unread((longest, data.shape[1])) for data in outlines])
+
+
 def embed(arguments: Namespace) -> None:
     start = time.perf_counter()
     names = loading.expand(arguments.views)
@@ -66,6 +73,14 @@ def embed(arguments: Namespace) -> None:
     groups = _read_groups(arguments, names)
     table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
     sources = list(loading.open_sources(names, arguments, table_options, projections).values())
+    model = sparse_ad.AlternatingDiffusion(**settings)
+    with loading.naming_views(names):  # before any frame is decoded, so that a refusal is quick
+        plan = _plan(model, [source.outline() for source in sources])
+    if arguments.dry_run:
+        print(plan)
+        if any(isinstance(source.content, FrameStream) for source in sources):
+            print("Decoding the frames takes time besides.")
+        return
     views = [source.load(arguments) for source in sources]
     views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
     descriptions = [_describe(view) for view in views]
@@ -74,7 +89,6 @@ def embed(arguments: Namespace) -> None:
     destination.check_rows(views[0])
     timings = {"reading": time.perf_counter() - start}
 
-    model = sparse_ad.AlternatingDiffusion(**settings)
     with loading.naming_views(names):
         model.fit([view.data for view in views], groups=labels)
     destination.write(replace(views[0], data=model.embedding_))

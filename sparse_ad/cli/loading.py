@@ -6,8 +6,9 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
-from sparse_ad.cli.options import per_view
+from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.errors import DataWarning
 from sparse_ad.frames import FrameProjection, FrameStream, check_aligned
 from sparse_ad.frames.source import FrameSource
@@ -15,6 +16,7 @@ from sparse_ad.io import LoadedView, TableOptions, align_views, open_source
 from sparse_ad.io.annotated import is_annotated, modalities
 from sparse_ad.io.destination import Destination
 from sparse_ad.io.location import Location
+from sparse_ad.staging import Unread
 
 _FRAME_OPTIONS = ("project", "crop", "grey", "resize", "offset", "stride", "frames")
 
@@ -26,12 +28,20 @@ class Source:
     content: LoadedView | FrameStream
     projection: FrameProjection | None = None
 
+    def outline(self) -> Any:
+        """Stands for the view's data in a plan, without decoding the stream."""
+        if isinstance(self.content, LoadedView):
+            return self.content.data
+        assert self.projection is not None and self.content.length is not None
+        width = self.projection.n_components or next(self.content.read(self.projection.options)).size
+        return Unread((self.content.length, width))
+
     def load(self, arguments: Namespace) -> LoadedView:
         if isinstance(self.content, LoadedView):
             return self.content
         if self.projection is None:
             raise ValueError(f"{self.content.name} holds frames, but the model has no projection for that view")
-        rows = self.projection.transform(self.content, arguments.jobs, verbose=not arguments.quiet)
+        rows = self.projection.transform(self.content, **job_settings(arguments))
         return LoadedView(self.content.name, rows)
 
 

@@ -6,6 +6,9 @@ import re
 _ADVICE = {
     r"\ballow_missing=True": "--allow-missing",
     r"\brobust=False": "--no-robust",
+    r"\bmemory_limit\b": "--memory",
+    r"\banother work_dir\b": "another --work-dir",
+    r"\bset work_dir\b": "set --work-dir",
     r"\bn_jobs\b": "--jobs",
     r"\brefine=True": "--refine",
     r"\bpass groups\b": "pass --groups",

@@ -96,6 +96,22 @@ def add_frame_options(parser: argparse.ArgumentParser, projection: bool = True) 
     add("--ignore-gaps", action="store_true", help="accept file numbers or timestamps that skip")
 
 
+def add_job_options(parser: argparse.ArgumentParser, dry_run: bool = True) -> None:
+    add = parser.add_argument_group("cluster jobs").add_argument
+    add("--memory", metavar="SIZE", help="a limit for the process, such as 2GiB (default: the cgroup's or SLURM's)")
+    add("--work-dir", type=Path, metavar="DIR", help="for scratch files and checkpoints; a rerun resumes from it")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the inputs and the work folder")
+    if dry_run:
+        add("--dry-run", action="store_true", help="print the memory, disk and time needed, and stop")
+
+
+def job_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The library's parameters for the job options that the command has."""
+    names = {"memory_limit": "memory", "work_dir": "work_dir", "scheduler": "scheduler"}
+    given = {name: getattr(arguments, option, None) for name, option in names.items()}
+    return given | {"n_jobs": arguments.jobs, "verbose": not arguments.quiet}
+
+
 def add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=whole_number(0), default=0, metavar="N", help="for all that is random (default: 0)"

@@ -12,6 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=".npy, .csv, .tsv or .parquet")
     options.add_frame_options(parser)
+    options.add_job_options(parser, dry_run=False)
     options.add_seed(parser)
     parser.set_defaults(key="projection")
 

@@ -60,6 +60,9 @@ class ImageFiles(FrameSource):
     def label(self, index: int) -> str:
         return f"frame {index} of {self.name} ({Path(self.paths[index]).name})"
 
+    def files(self) -> list[str]:
+        return self.paths
+
     def gaps(self) -> np.ndarray:
         try:
             return find_gaps(np.fromiter((_NUMBER.findall(_stem(path))[-1] for path in self.paths), float))
@@ -91,6 +94,9 @@ class TiffPages(FrameSource):
             self.length = leading[0] if leading else n_pages
             # ImageJ describes only the first page of a large stack, and stores the others right after it.
             self.is_contiguous = self.length * self.pages_per_frame > n_pages
+
+    def files(self) -> list[str]:
+        return [self.name]
 
     def read(self, indices: range) -> Iterator[np.ndarray]:
         with require("tifffile", "images").TiffFile(self.name) as tiff:

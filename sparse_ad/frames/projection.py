@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from sparse_ad.runtime import Runtime, serial_blas
 
 _BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
 _BATCH = 64
+_TASK_FRAMES = 4096  # at most, for one worker at a time
+_HELD_FRAMES = 12  # by a decoder: its reference frames, and copies on their way out
 _MOST_DECODERS = 16  # each holds its own reference frames
 _WORTH_COMPILING = 2**32  # values in a stream; for fewer, loading Numba takes longer than it saves
 _ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
@@ -126,7 +129,7 @@ class FrameProjection:
             n_components=self.n_components, seed=self.seed, frame_shape=self.frame_shape, **asdict(self.options)
         )
 
-    def transform(self, frames: Any, n_jobs: int | None = -1, verbose: bool = False) -> np.ndarray:
+    def transform(self, frames: Any, n_jobs: int | None = -1, verbose: bool = False, **job: Any) -> np.ndarray:
         """Project every frame.
 
         Parameters
@@ -136,35 +139,57 @@ class FrameProjection:
             Threads, counted as in scikit-learn.
         verbose : bool
             Show progress on standard error.
+        **job
+            ``memory_limit``, ``work_dir`` and ``scheduler``, as for the estimators.
 
         Returns
         -------
         float32 array of shape (n_frames, n_components)
         """
         stream = frames if isinstance(frames, FrameStream) else FrameStream(frames)
-        runtime = Runtime(n_jobs, verbose)
+        runtime, files = Runtime(n_jobs, verbose, **job), stream.source.files()
+
+        def key() -> list[Any]:
+            return [[Path(file) for file in files], stream.indices, self.settings()]
+
+        def project() -> dict[str, Any]:
+            with runtime.stage("reading frames", stream.name), serial_blas:
+                return {"rows": self._rows(stream, runtime), "frame_shape": self.frame_shape}
+
+        state = runtime.checkpoint(f"frames of {stream.name}", key, project) if files else project()
+        self.frame_shape = tuple(state["frame_shape"])
+        return state["rows"]
+
+    def _rows(self, stream: FrameStream, runtime: Runtime) -> np.ndarray:
         # Once glibc has freed a block this large, it reuses a frame's memory rather than return it to the kernel.
         np.empty(30 * 2**20, np.uint8)
-        with runtime.stage("reading frames", stream.name), serial_blas:
-            frames = stream.read(self.options)
-            first = next(frames)
-            project = self._projector(first, stream)
-            if stream.length is None:
-                batches = runtime.progress(_batches(project, chain([first], frames)), "batches of frames")
-                return np.concatenate(list(batches))
-            # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
-            n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
-            n_rounds = -(-stream.length // (n_parts * _BATCH))
-            starts = range(0, stream.length, size := n_rounds * _BATCH)
-            parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
-            parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
-            rows = np.empty((stream.length, self.n_components or first.size), "f4")
-            with ThreadPoolExecutor(len(parts)) as pool:
-                for done in runtime.progress(range(0, size, _BATCH), "batches of frames", n_rounds):
-                    batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
-                    for start, batch in zip(starts, batches, strict=True):
-                        rows[start + done : start + done + len(batch)] = batch.reshape(-1, rows.shape[1])
+        frames = stream.read(self.options)
+        first = next(frames)
+        project, width = self._projector(first, stream), self.n_components or first.size
+        n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
+        runtime.reserve(n_parts * (_HELD_FRAMES * stream.frame_bytes + 2**22), 4 * (stream.length or 0) * width)
+        if stream.length is None:
+            batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
+            return np.concatenate(list(batches))
+        rows = runtime.empty((stream.length, width), "f4")
+        if runtime.scheduler is not None and stream.source.seekable and stream.source.files():
+            size, portable = int(np.clip(stream.length // 16, _BATCH, _TASK_FRAMES)), stream.with_absolute_paths()
+            starts = range(0, stream.length, size)
+            tasks = [portable.part(start, start + size) for start in starts]
+            for start, batch in zip(starts, runtime.distribute(_project_on_worker, tasks, self), strict=True):
+                rows[start : start + size] = batch
             return rows
+        # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
+        n_rounds = -(-stream.length // (n_parts * _BATCH))
+        starts = range(0, stream.length, size := n_rounds * _BATCH)
+        parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
+        parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
+        with ThreadPoolExecutor(len(parts)) as pool:
+            for done in runtime.progress(range(0, size, _BATCH), "frames", n_rounds):
+                batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
+                for start, batch in zip(starts, batches, strict=True):
+                    rows[start + done : start + done + len(batch)] = batch.reshape(-1, width)
+        return rows
 
     def _projector(self, first: np.ndarray, stream: FrameStream) -> _Projector:
         if self.frame_shape is None:
@@ -178,6 +203,10 @@ class FrameProjection:
             return _flatten
         compiled = (stream.length or 0) * first.size >= _WORTH_COMPILING
         return _Matrix(first.size, self.n_components, self.seed, compiled).project
+
+
+def _project_on_worker(stream: FrameStream, projection: FrameProjection) -> np.ndarray:
+    return projection._rows(stream, Runtime(1))
 
 
 def _batches(project: _Projector, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

@@ -25,6 +25,10 @@ class FrameSource:
     def label(self, index: int) -> str:
         return f"frame {index} of {self.name}"
 
+    def files(self) -> list[str]:
+        """The files that a decoder reads, if any: they key a checkpoint, and let a worker read the source too."""
+        return []
+
     def gaps(self) -> np.ndarray:
         """Indices of the frames before which the source's own numbering or clock skips."""
         return np.empty(0, int)

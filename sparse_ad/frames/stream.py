@@ -63,6 +63,20 @@ class FrameStream:
         part.length = len(part.indices)
         return part
 
+    def with_absolute_paths(self) -> "FrameStream":
+        """The same stream for a process that has another working folder."""
+        stream = copy.copy(self)
+        stream.source = copy.copy(self.source)
+        stream.source.name = os.path.abspath(self.name)
+        if hasattr(stream.source, "paths"):
+            stream.source.paths = [os.path.abspath(path) for path in stream.source.paths]
+        return stream
+
+    @property
+    def frame_bytes(self) -> int:
+        """Of a stored frame; 0 until one has been read."""
+        return int(np.prod(self._first[1])) * self._first[2].itemsize if self._first else 0
+
     def gaps(self) -> list[int]:
         """Rows before which frames seem to be missing, going by file numbers or timestamps."""
         first, last, stride = self.indices[0], self.indices[-1], self.indices.step

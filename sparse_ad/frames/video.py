@@ -53,6 +53,9 @@ class VideoFrames(FrameSource):
         except av.FFmpegError as error:
             raise ValueError(f"cannot read {self.name} as a video: {error.strerror}") from error
 
+    def files(self) -> list[str]:
+        return [self.name]
+
     def gaps(self) -> np.ndarray:
         return find_gaps(self.times) if self.seekable else super().gaps()
 

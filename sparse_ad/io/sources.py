@@ -28,10 +28,9 @@ def _open(location: Location, options: TableOptions, as_labels: bool = False) ->
         array = open_array(location)
         if len(array.shape) > 2:
             return ArrayFrames(array, str(location))
+        stays_on_disk = isinstance(array, np.ndarray) or hasattr(array, "nnz") or (array.ndim == 2 and not as_labels)
         with reading(path, "an array"):
-            return LoadedView(
-                str(location), array if isinstance(array, np.ndarray) or hasattr(array, "nnz") else array[...]
-            )
+            return LoadedView(str(location), array if stays_on_disk else array[...])
     if location.inner:
         raise ValueError(f"{path} has no named parts: leave out ':{location.inner}'")
     if path.is_dir():
@@ -76,7 +75,7 @@ def read_view(source: str | os.PathLike[str], options: TableOptions | None = Non
     view = open_source(source, options)
     if isinstance(view, FrameSource):
         raise ValueError(f"{view.name} holds frames: turn them into a table with FrameProjection")
-    return view
+    return replace(view, data=view.data[...]) if hasattr(view.data, "chunks") else view
 
 
 def open_frames(source: str) -> FrameSource:

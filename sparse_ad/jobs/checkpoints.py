@@ -20,10 +20,13 @@ BLOCK_BYTES = 2**22
 
 
 def fingerprint(value: Any, runtime: "Runtime") -> str:
-    """A hash of every byte of the arrays in ``value``, and of the ``repr`` of all else."""
+    """A hash of every byte of the arrays and files in ``value``, and of the ``repr`` of all else."""
     parts: Any
     if sparse.issparse(value):
         parts = fingerprint([value.shape, value.indptr, value.indices, value.data], runtime)
+    elif isinstance(value, Path):
+        with value.open("rb") as file:
+            parts = hashlib.file_digest(file, "sha256").digest()
     elif isinstance(value, np.ndarray):
         size = max(1, BLOCK_BYTES // max(1, value[:1].nbytes))
         blocks = runtime.blocks(lambda part: hashlib.sha256(value[part].tobytes()).digest(), len(value), size)

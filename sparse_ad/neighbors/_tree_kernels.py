@@ -274,7 +274,8 @@ def search(
                         # Distance to the plane midway between the nearest centre and each other one.
                         excess = subtract(load(scratch, slot % 4 * TILE + half), least)
                         plane = multiply_add(excess, load(plane_scales, (cell * TILE + nearest) * TILE + half), zero)
-                        plane = multiply_add(plane, plane, zero)
+                        # The larger of this and the parent's bound is safe; their sum, as at right angles, is sharper.
+                        plane = multiply_add(plane, plane, entry if reach < 1 else zero)
                         plane = where_less(plane, entry, entry, plane)
                         store(bounds, (depth * most + slot) * TILE + half, plane)
                         pending[depth] |= less_bits(plane, splat(shrink * best[query, k], best)) << half

@@ -1,6 +1,9 @@
 """Any metric, and wide sparse data: all pairs for small views, pynndescent for large ones."""
 
 import os
+import pickle
+import subprocess
+import sys
 import threading
 from functools import cache
 from importlib import import_module
@@ -49,10 +52,10 @@ def _pynndescent() -> ModuleType:
 
 def _descend(points: Any, metric: str, k: int, seed: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     if not _guard.usable:  # a freshly started process has a threading layer of its own
-        from joblib.externals.loky import ProcessPoolExecutor
-
-        with ProcessPoolExecutor(1) as pool:
-            return pool.submit(_descend, points, metric, k, seed, n_threads).result()
+        job = pickle.dumps((points, metric, k, seed, n_threads))
+        return pickle.loads(
+            subprocess.run([sys.executable, "-m", __name__], input=job, stdout=subprocess.PIPE, check=True).stdout
+        )
     data = sparse.csr_matrix(points) if sparse.issparse(points) else np.require(points, requirements="W")
     with _guard.lock:
         n_jobs = min(n_threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
@@ -142,3 +145,7 @@ class GeneralIndex:
             return cdist(queries, points, _IN_SCIPY.get(self.metric, self.metric))
         function = _pynndescent().distances.named_distances[self.metric]
         return _all_pairs(function, queries, np.require(points, requirements="W"))
+
+
+if __name__ == "__main__":  # the fresh process of _descend, which reads only what its parent sends
+    pickle.dump(_descend(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)

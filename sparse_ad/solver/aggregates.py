@@ -9,6 +9,7 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad._jit import helper, kernel
+from sparse_ad._simd import prefetch
 from sparse_ad.runtime import Runtime
 
 STRONG = 0.05  # an edge is followed if it has this share of the heaviest edge at its start
@@ -17,7 +18,7 @@ Csr = tuple[Array, Array, Array]
 
 
 @helper
-def _heaviest(csr: Csr, row: int) -> float:
+def _heaviest(csr: Csr, row: int) -> np.float32:
     indptr, _, weights = csr
     heaviest = np.float32(0)
     for at in range(indptr[row], indptr[row + 1]):
@@ -26,9 +27,9 @@ def _heaviest(csr: Csr, row: int) -> float:
 
 
 @kernel
-def _seed(first: Csr, second: Csr, two_hops: bool, free_share: float, labels: Array, count: int) -> int:
+def _seed(first: Csr, second: Csr, two_hops: bool, seeds: Array, free_share: float, labels: Array, count: int) -> int:
     indptr, indices, weights = first
-    for seed in range(len(labels)):
+    for seed in seeds:
         if labels[seed] >= 0:
             continue
         free = 0
@@ -65,10 +66,18 @@ def _join(csr: Csr, labels: Array, joined: Array, start: int, stop: int) -> None
         joined[row] = label
 
 
-def aggregate(first: Csr, second: Csr | None, runtime: Runtime) -> Array:
-    """Label each row with its aggregate: a seed, its neighbours in ``first``, and theirs in ``second``."""
+def aggregate(first: Csr, second: Csr | None, runtime: Runtime, seeds: Array | None = None) -> Array:
+    """Label each row with its aggregate: a seed, its neighbours in ``first``, and theirs in ``second``.
+
+    ``seeds`` is the order in which rows are tried.
+    """
     labels = np.full(len(first[0]) - 1, -1, np.int32)
-    hops = first, second or first, second is not None
+    hops = (
+        first,
+        second or first,
+        second is not None,
+        np.arange(len(labels), dtype=np.int32) if seeds is None else seeds,
+    )
     count = _seed(*hops, FREE_SHARE, labels, 0)
 
     def joined(csr: Csr, labels: Array) -> Array:
@@ -95,7 +104,10 @@ def _sum_edges(csr: Csr, factor: Array, labels: Array, members: Array, bounds: A
     for which in range(len(bounds) - 1):
         first = used
         for member in range(bounds[which], bounds[which + 1]):
-            row = members[member]
+            row, ahead = members[member], indptr[members[min(member + 6, len(members) - 1)]]
+            for line in (0, 16):
+                prefetch(indices, ahead + line)
+                prefetch(weights, ahead + line)
             for at in range(indptr[row], indptr[row + 1]):
                 label = labels[indices[at]]
                 if slots[label] < first:

@@ -1,0 +1,72 @@
+"""`sparse-ad embed` as a cluster job: planned, refused, killed and resumed."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from sparse_ad import AlternatingDiffusion
+from sparse_ad.datasets import loops
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are Linux's")
+VIEWS = loops(40_000)[0]
+COMMAND = [sys.executable, "-m", "sparse_ad", "embed", "a.npy", "b.h5", "-o", "out.npy", "--work-dir", "work"]
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", VIEWS[0])
+    with h5py.File("b.h5", "w") as file:
+        file["b"] = VIEWS[1]
+
+
+def embed(*options, status=0, **how):
+    done = subprocess.run([*COMMAND, *options], capture_output=True, text=True, **how)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+def is_the_plain_result():
+    return np.array_equal(np.load("out.npy"), AlternatingDiffusion().fit_transform(VIEWS))
+
+
+def test_a_plan_a_refusal_and_the_smallest_limit(tmp_path):
+    assert re.search(r"memory: \d+MiB.*\ndisk: .*\ntime: ", embed("--dry-run"))
+    refusal = embed("--memory", "50MiB", status=1)
+    assert "smallest limit" in refusal
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.h5"]
+    embed("--memory", refusal.split()[-1], "--report", "page.html")
+    assert is_the_plain_result()
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_job_resumes(how, tmp_path):
+    with subprocess.Popen(COMMAND, stderr=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stderr if "checkpoint: graph of view 0" in line)
+        job.send_signal(how)
+        last_words = job.stderr.read()
+    assert not (tmp_path / "out.npy").exists()
+    if how == signal.SIGTERM:
+        assert job.returncode == 143
+        assert last_words.endswith("run the same command again to resume\n")
+    rerun = embed()
+    assert "resumed: graph of view 0" in rerun
+    assert "neighbours (view 0" not in rerun
+    assert is_the_plain_result()
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_a_disk_that_takes_no_more(tmp_path):
+    import resource
+
+    message = embed(status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21)))
+    assert re.search(r"error: work/.*: File too large", message)
+    assert not list(tmp_path.rglob("*.zip"))
+    embed()
+    assert is_the_plain_result()
