@@ -64,7 +64,7 @@ def test_full_graphs_match_dense_powers(t, rank):
         np.testing.assert_allclose(cdist(*model.embeddings_[[0, 2]]), cdist(powers[0], powers[2]), atol=1e-6)
 
 
-@pytest.mark.parametrize(("n", "t"), [(60, "auto"), (800, "auto"), (800, 20), (2600, 2)])
+@pytest.mark.parametrize(("n", "t"), [(60, "auto"), (800, "auto"), (500, 12), (2600, 2)])
 def test_sparse_graphs_match_exact_propagation(n, t):
     snapshots = datasets.evolving_barbell(n, 3)[0]
     model = ChangingDiffusion(t=t).fit(snapshots)
@@ -160,9 +160,10 @@ def test_tiny_snapshots(n):
     assert np.isfinite(model.change()).all() and model.snapshot_embedding_.shape == (3, 1)
 
 
-def test_graph_of_graphs_orders_the_standard_map():
-    kicks = np.linspace(0.1, 1, 12)
-    model = ChangingDiffusion().fit(datasets.standard_map(600, kicks)[0])
+@pytest.mark.parametrize(("largest", "n_steps"), [(1, 100), (2, 1000)])
+def test_graph_of_graphs_orders_the_standard_map(largest, n_steps):
+    kicks = np.linspace(0.1, largest, 12)
+    model = ChangingDiffusion().fit(datasets.standard_map(600, kicks, n_steps)[0])
     assert abs(spearmanr(model.snapshot_embedding_[:, 0], kicks).statistic) >= 0.99
 
 

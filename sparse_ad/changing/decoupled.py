@@ -54,7 +54,7 @@ class ChangingDiffusion(Savable):
     global_distances_ : array of shape (n_snapshots, n_snapshots)
         ``‖A_a^t − A_b^t‖`` in the Frobenius norm. Computed on first use.
     snapshot_embedding_ : array of shape (n_snapshots, n_components)
-        The graph of graphs: a diffusion map of ``global_distances_``. Computed on first use.
+        The graph of graphs: a diffusion map of the global distances, with each ``A^t`` scaled to unit norm.
     t_ : float
     eigenvalues_ : list of arrays
         Those held for each snapshot, starting with the trivial 1.
@@ -180,20 +180,22 @@ class ChangingDiffusion(Savable):
         with serial_blas:
             return self._distances.between(a, rows, b, cols)
 
+    def _products(self) -> Array:
+        check_is_fitted(self)
+        if "products" not in self._cache:
+            with serial_blas:
+                self._cache["products"] = self._distances.frobenius_products()
+        return self._cache["products"]
+
     @property
     def global_distances_(self) -> Array:
-        check_is_fitted(self)
-        if "global" not in self._cache:
-            with serial_blas:
-                products = self._distances.frobenius_products()
-            self._cache["global"] = root_of_gap(np.add.outer(np.diag(products), np.diag(products)), products)
-        return self._cache["global"]
+        return _distances_from(self._products())
 
     @property
     def snapshot_embedding_(self) -> Array:
-        distances = self.global_distances_
+        products = self._products()
         if "graph" not in self._cache:
-            self._cache["graph"] = _graph_of_graphs(distances, self.embeddings_.shape[2], self._seed)
+            self._cache["graph"] = _graph_of_graphs(products, self.embeddings_.shape[2], self._seed)
         return self._cache["graph"]
 
     def _state(self) -> dict[str, Any]:
@@ -202,7 +204,7 @@ class ChangingDiffusion(Savable):
             "t": self.t_,
             "seed": self._seed,
             "embeddings": self.embeddings_,
-            "global_distances": self._cache.get("global"),
+            "products": self._cache.get("products"),
             "timings": self.timings_,
         }
 
@@ -210,8 +212,8 @@ class ChangingDiffusion(Savable):
         self.embeddings_, self.timings_ = state["embeddings"], state["timings"]
         snapshots = [restore_snapshot(snapshot, self.embeddings_.shape[1]) for snapshot in state["snapshots"]]
         self._adopt(snapshots, state["t"], state["seed"])
-        if state["global_distances"] is not None:
-            self._cache["global"] = state["global_distances"]
+        if state["products"] is not None:
+            self._cache["products"] = state["products"]
 
 
 def _position(name: str, value: Any, count: int) -> int:
@@ -238,16 +240,23 @@ def _fit_snapshots(jobs: list[Job], reference: int, runtime: Runtime) -> list[Sn
     return [*snapshots[:reference], first, *snapshots[reference:]]
 
 
-def _graph_of_graphs(distances: Array, n_components: int, seed: int) -> Array:
-    """A diffusion map on the full graph, half as wide as the median distance. Axes that do not exist are zero."""
+def _distances_from(products: Array) -> Array:
+    return root_of_gap(np.add.outer(np.diag(products), np.diag(products)), products)
+
+
+def _graph_of_graphs(products: Array, n_components: int, seed: int) -> Array:
+    """A diffusion map of the snapshots, from their inner products. Axes that do not exist are zero."""
+    # Each chance break in a graph adds to its norm, and so to its distance from all others: scale that away.
+    norms = np.sqrt(np.diag(products))
+    distances = _distances_from(products / np.outer(norms, norms))
     n, embedding = len(distances), np.zeros((len(distances), n_components))
     if distances.any():
         model = DiffusionMap(
             min(n_components, n - 1),
             n_neighbors=n - 1,
             metric="precomputed",
-            bandwidth=0.25,
-            self_loops=True,
+            bandwidth=0.1,  # of the squared median, since distances level off between unlike snapshots
+            self_loops=n <= 4,  # among so few, a walk that cannot rest has no slow mode
             robust=False,
             n_jobs=1,
             random_state=seed,

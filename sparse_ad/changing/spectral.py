@@ -34,9 +34,9 @@ def inner_products(first: Sequence[Array], second: Sequence[Array], runtime: Run
         left, right = (np.hstack([array[part] for array in side], dtype=np.float64) for side in (first, second))
         return left.T @ right
 
-    n = len(first[0])
-    starts = range(0, n, 16 * BLOCK_ROWS)  # so that few partial sums are held at once
-    spans = ([slice(at, at + BLOCK_ROWS) for at in range(start, n, BLOCK_ROWS)[:16]] for start in starts)
+    n, size = len(first[0]), max(BLOCK_ROWS, 2**17 // sum(array.shape[1] for array in first))
+    starts = range(0, n, 16 * size)  # so that few partial sums are held at once
+    spans = ([slice(at, at + size) for at in range(start, n, size)[:16]] for start in starts)
     return np.asarray(sum(sum(runtime.map(block, parts)) for parts in spans))
 
 
@@ -96,9 +96,8 @@ class SpectralDistances:
         )
         pairs = [(first, second) for position, first in enumerate(tiles) for second in tiles[position:]]
         for pair in self.runtime.progress(pairs, "global distances"):
-            sums = np.square(
-                inner_products(*([self.snapshots[a].vectors for a in tile] for tile in pair), self.runtime)
-            )
+            left, right = ([self.snapshots[a].vectors for a in tile] for tile in pair)
+            sums = np.square(inner_products(left, right, self.runtime))
             for tile in pair:  # sum over the eigenpairs of one side, then of the other
                 weights = [self._weights(a) for a in tile]
                 starts = np.cumsum([0, *map(len, weights[:-1])])

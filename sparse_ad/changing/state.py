@@ -11,7 +11,8 @@ def snapshot_state(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def restore_snapshot(state: dict[str, Any], n: int) -> Snapshot:
-    snapshot = Snapshot(**state | {"walk": state["walk"] and restore_walk(state["walk"], len(state["rows"]))})
+    snapshot = Snapshot(**state)
+    snapshot.walk = state["walk"] and restore_walk(state["walk"], len(snapshot.rows))
     if snapshot.vectors.shape != (n, len(snapshot.values)):
         raise ValueError("a snapshot's eigenvectors have the wrong size")
     if snapshot.walk and getattr(snapshot.lift, "shape", None) != (n, snapshot.walk.n):  # kernels check no bounds
