@@ -128,7 +128,7 @@ def dask(folder, arguments):
             changing = ChangingDiffusion(**job).fit(snapshots)
             print(
                 f"{n_workers} worker(s): search {model.timings_['search on workers']:.1f} s, "
-                f"frames {decoded - start:.1f} s, snapshots {changing.timings_['snapshots on workers']:.1f} s; "
+                f"frames {decoded - start:.1f} s, snapshots {changing.timings_['other snapshots']:.1f} s; "
                 f"angle to the local embedding {subspace_angles(model.embedding_, local).max():.1e}",
                 flush=True,
             )

@@ -71,14 +71,14 @@ def ties(seed, n):
     return of_circle([np.round(4 * view) / 4 for view in views], x)
 
 
-def turntables(rng, n, data):
+def turntables(rng, n, data, objects=(0, 1, 2)):
     """Two cameras on three COIL-20 objects, the first seen by both, through 64 random projections."""
     images, pose = np.load(data / "coil20.npz")["images"].reshape(20, 72, -1), rng.integers(0, 72, (3, n))
     views = []
     for camera in (1, 2):
         view = 4 * np.sqrt(2048) * rng.standard_normal((n, 64))
         for figure in (0, camera):
-            view += (images[figure] @ rng.standard_normal((1024, 64)))[pose[figure]]
+            view += (images[objects[figure]] @ rng.standard_normal((1024, 64)))[pose[figure]]
         views.append(view.astype("f4"))
     return of_circle(views, pose[0] / 72)
 

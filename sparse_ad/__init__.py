@@ -7,11 +7,11 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that a call pays only for what it needs.
 _HOMES = {
-    "AlternatingDiffusion": "alternating",
+    "AlternatingDiffusion": "transformers",
     "ChangingDiffusion": "changing.decoupled",
     "ConvergenceError": "errors",
     "DataWarning": "errors",
-    "DiffusionMap": "diffusion_map",
+    "DiffusionMap": "transformers",
     "FrameProjection": "frames",
     "FrameStream": "frames",
     "TimeCoupledDiffusion": "changing.coupled",

@@ -1,5 +1,5 @@
 import sys
 
-from sparse_ad.cli import main
+from sparse_ad.cli import console
 
-sys.exit(main())
+sys.exit(console())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad import propagation, refinement
-from sparse_ad.diffusion_map import DiffusionMap
+from sparse_ad.diffusion_map import DiffusionModel
 from sparse_ad.estimator import Embedder
 from sparse_ad.inputs import list_views, split_columns
 from sparse_ad.runtime import serial_blas
@@ -16,72 +16,10 @@ from sparse_ad.solver import solve
 from sparse_ad.walk import as_block
 
 
-class AlternatingDiffusion(Embedder):
-    """Coordinates for what several aligned views have in common.
+class AlternatingModel(Embedder):
+    """``AlternatingDiffusion``, which describes the parameters, without scikit-learn's base classes."""
 
-    ``X`` is a list of views with the same rows: arrays, memory maps, sparse matrices or DataFrames.
-    ``n_neighbors`` and the four parameters after it take one value, or one for each view.
-
-    Parameters
-    ----------
-    n_components : int or "auto"
-        "auto" keeps the coordinates that part clusters or add a direction.
-    n_neighbors : int or "auto"
-        "auto" is 15, or as many as a fixed bandwidth reaches.
-    metric : str
-        One of pynndescent's names, or "precomputed" for a view given as a dense or sparse matrix of
-        distances or a tuple ``(indices, distances)``.
-    scale : None, "standard" or "rank"
-        Applied to each feature, and kept with the model.
-    bandwidth : "self-tuning" or float
-        Eq. (81), or the epsilon of eq. (21).
-    bandwidth_neighbor : int or None
-        The neighbour whose distance is a sample's scale; by default ``n_neighbors // 2``.
-    self_loops : bool
-        False zeroes the kernel's diagonal.
-    exclude_window : int
-        Rows this close in order are never neighbours.
-    n_steps : int
-        Rounds through the views, the m of eq. (24).
-    order : "average", "given" or "pairs"
-        Average over the views' orders; take them as listed, eq. (28); or keep what any two share.
-    refine : bool
-        Add step 5: a diffusion map of the long-time ``distances``.
-    robust : bool
-        Keep copies, tiny cliques and samples whose views disagree from shaping the fit, and see a
-        fragmenting graph at a coarser scale. With False every sample shapes it, as in the paper.
-    allow_missing : bool
-        Take a row of NaN to mean that the sample lacks that view.
-    view_columns : None, int or list
-        If set, ``X`` is one matrix, cut into this many equal parts or into these groups of columns.
-    eigen_solver : "auto", "multilevel" or "arpack"
-    memory_limit : size such as "2GiB", or None
-        For the whole process; by default that of its cgroup or SLURM job. What does not fit goes to scratch files.
-    work_dir : path or None
-        Holds scratch files and checkpoints. A rerun resumes from it.
-    scheduler : Dask address, client or None
-        Runs the neighbour search on its workers.
-    n_jobs : int
-        Threads; -1 is every core that the process may use. Results do not depend on it.
-    random_state : int, generator or None
-    verbose : bool
-        Show progress on standard error.
-
-    Attributes
-    ----------
-    embedding_ : array of shape (n_samples, n_components_)
-    eigenvalues_, residuals_ : arrays of shape (n_components_,)
-    support_ : array of shape (n_components_,)
-        The number of samples that each coordinate lives on.
-    excluded_ : array of bool of shape (n_samples,)
-        Samples that did not shape the fit, and were placed by extension.
-    disagreement_ : array of shape (n_samples,)
-        How far apart a sample's views place it, over what is usual nearby.
-    timings_ : dict
-        Seconds by stage.
-    metadata_ : dict
-        Yours to fill with JSON values; it is saved with the model.
-    """
+    _saved_as = "AlternatingDiffusion"
 
     def __init__(
         self,
@@ -144,7 +82,7 @@ class AlternatingDiffusion(Embedder):
         return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
 
     def _embed(self) -> Array:
-        self._refiner: DiffusionMap | None = None
+        self._refiner: DiffusionModel | None = None
         if self.refine:
             with self._fit.runtime.stage("refinement"):
                 weights = refinement.long_time_weights(self._fit.values)
@@ -225,11 +163,6 @@ class AlternatingDiffusion(Embedder):
     def _restore(self, state: dict[str, Any]) -> None:
         self._refiner = None
         if state["refiner"]:
-            self._refiner = DiffusionMap(n_jobs=self.n_jobs)
+            self._refiner = DiffusionModel(n_jobs=self.n_jobs)
             self._refiner._restore(state["refiner"])
         super()._restore(state)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = bool(self.allow_missing)
-        return tags

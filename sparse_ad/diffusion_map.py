@@ -12,22 +12,10 @@ from sparse_ad.settings import number
 SCORE_ROWS = 2000
 
 
-class DiffusionMap(Embedder):
-    """Coordinates ``λᵗ φ`` in which Euclidean distance is diffusion distance.
+class DiffusionModel(Embedder):
+    """``DiffusionMap``, which describes the parameters, without scikit-learn's base classes."""
 
-    Parameters
-    ----------
-    n_components : int or "auto"
-    alpha : float from 0 to 1
-        With a fixed ``bandwidth``, 1 removes the sampling density and 0 keeps it.
-    t : float
-        The diffusion time.
-    n_neighbors : int or "auto"
-        "auto" is 15 with self-tuning scales, and with a fixed bandwidth as many as the kernel reaches.
-
-    The other parameters, and the attributes but for ``disagreement_``, are those of
-    :class:`AlternatingDiffusion`.
-    """
+    _saved_as = "DiffusionMap"
 
     def __init__(
         self,
@@ -81,7 +69,7 @@ class DiffusionMap(Embedder):
 
     def distances(self, rows: Any = None, cols: Any = None, n_steps: int | None = None) -> Array:
         """Diffusion distances over all coordinates (step 9), at time ``t`` or ``n_steps``: (len(rows), len(cols))."""
-        self._positions([], "rows")
+        self._check_fitted()
         degree = self._fit.core.operator.walks[0].degree
         return self._walk_distances(rows, cols, self.t if n_steps is None else n_steps, degree.sum() / degree)
 
@@ -96,8 +84,3 @@ class DiffusionMap(Embedder):
             raise ValueError(f"a score needs at least 3 samples, not {n}")
         places, points = self._place([read_rows(matrix, rows)]), geometry.points(matrix, rows, self._fit.runtime)
         return float(trustworthiness(points, places, n_neighbors=min(10, (len(rows) - 1) // 2)))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.metric == "precomputed"
-        return tags

@@ -1,13 +1,11 @@
-"""What the estimators share: scikit-learn's conventions around one ``Fit``."""
+"""What the models share: parameters, input and queries around one ``Fit``."""
 
+import inspect
 import os
 from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray as Array
-from sklearn import get_config
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from sparse_ad import advice, components, propagation
 from sparse_ad.core import Problem
@@ -20,8 +18,19 @@ from sparse_ad.selection.shape import support
 from sparse_ad.settings import Settings, ViewSettings, number, view_settings, whole_number
 
 
-class Savable(BaseEstimator):
+class Savable:
     """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
+
+    _saved_as: str  # the public class that ``load`` makes
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "timings_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
 
     def _state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -37,11 +46,11 @@ class Savable(BaseEstimator):
         """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
         from sparse_ad.storage import save
 
-        check_is_fitted(self)
+        self._check_fitted()
         save(self, path)
 
 
-class Embedder(TransformerMixin, Savable):
+class Embedder(Savable):
     """Subclasses say how input is cut into views, and how eigenfunctions become coordinates."""
 
     n_components: int | str
@@ -82,13 +91,6 @@ class Embedder(TransformerMixin, Savable):
         plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), runtime)
         return pose_problem(inputs.matrices, own_settings, settings, runtime, codes, self._noun), inputs
 
-    def set_params(self, **params: Any) -> Self:
-        super().set_params(**params)
-        if hasattr(self, "_fit") and params.keys() & {"n_jobs", "verbose"}:  # these also apply to later calls
-            runtime = self._runtime()
-            self._fit.runtime.n_threads, self._fit.runtime.verbose = runtime.n_threads, runtime.verbose
-        return self
-
     def _fit_to(self, X: Any, groups: Any) -> Any:
         """Fit, and return the row names."""
         count, spare = self._counts()
@@ -125,15 +127,8 @@ class Embedder(TransformerMixin, Savable):
         self._fit_to(X, groups)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
-        """Fit, and return ``embedding_``: (n_samples, n_components), in the order of the input."""
-        index = self._fit_to(X, groups)
-        copy = self._fit.runtime.empty(self.embedding_.shape, np.float64)
-        copy[:] = self.embedding_
-        return self._labelled(copy, index)
-
     def _read_new(self, X: Any) -> Inputs:
-        check_is_fitted(self)
+        self._check_fitted()
         references, names = self._fit.references, getattr(self, "feature_names_in_", None)
         if names is not None and hasattr(X, "iloc"):
             X = _in_fitted_order(X, list(names), "X")
@@ -157,27 +152,8 @@ class Embedder(TransformerMixin, Savable):
         with serial_blas:
             return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False), self._noun))
 
-    def transform(self, X: Any) -> Any:
-        """Place new samples in the fitted coordinates. A row's place does not depend on the other rows."""
-        inputs = self._read_new(X)
-        return self._labelled(self._place(inputs.matrices), inputs.index)
-
-    def _labelled(self, coordinates: Array, index: Any) -> Any:
-        # scikit-learn finds no index in a list of tables, but keeps that of a table we return.
-        output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        if output != "pandas" or index is None:
-            return coordinates
-        import pandas as pd
-
-        return pd.DataFrame(coordinates, index, self.get_feature_names_out())
-
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Names for the coordinates, such as ``diffusionmap0``."""
-        check_is_fitted(self)
-        return np.array([f"{type(self).__name__.lower()}{i}" for i in range(self.n_components_)], dtype=object)
-
     def _positions(self, rows: Any, name: str) -> Array:
-        check_is_fitted(self)
+        self._check_fitted()
         return row_numbers(rows, len(self._fit.slots), name)
 
     def _walk_distances(self, rows: Any, cols: Any, n_steps: float, weights: Array | None = None) -> Array:
@@ -201,7 +177,7 @@ class Embedder(TransformerMixin, Savable):
 
         With no ``X`` the queries are the fitted samples, and none is its own neighbour.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         n, k = len(self.embedding_), whole_number("n_neighbors", n_neighbors, 1)
         if k > n - (X is None):
             raise ValueError(f"n_neighbors={k} is too many for {n} fitted samples")
@@ -236,11 +212,6 @@ class Embedder(TransformerMixin, Savable):
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.asarray(state["feature_names"], dtype=object)
         self._describe()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 def _in_fitted_order(table: Any, fitted: list[str], name: str) -> Any:

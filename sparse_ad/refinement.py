@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.diffusion_map import DiffusionMap
+from sparse_ad.diffusion_map import DiffusionModel
 from sparse_ad.engine import Fit
 from sparse_ad.errors import DataWarning
 from sparse_ad.selection.shape import NO_GAP
@@ -26,12 +26,12 @@ def long_time_weights(values: Array) -> Array:
     return np.exp(-time * np.where(rates > NO_GAP, rates, 0))
 
 
-def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -> DiffusionMap:
-    """Algorithm 2 on landmarks, whose ``transform`` takes the weighted eigenfunctions."""
+def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -> DiffusionModel:
+    """Algorithm 2 on landmarks, which then places the weighted eigenfunctions."""
     n, count = len(fit.functions), max(LANDMARKS, 10 * n_components)
     landmarks = np.argsort(fit.core.rows)[np.sort(np.random.default_rng(fit.seed).permutation(n)[:count])]
     share = max(kernel.n_neighbors for kernel in fit.core.kernels) / n
-    refiner = DiffusionMap(
+    refiner = DiffusionModel(
         n_components,
         n_neighbors=max(LANDMARK_NEIGHBORS, round(share * len(landmarks))),
         self_loops=self_loops,
@@ -40,4 +40,4 @@ def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -
         random_state=fit.seed,
     )
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own coordinates
-        return refiner.set_output(transform="default").fit(fit.functions[landmarks, : len(weights)] * weights)
+        return refiner.fit(fit.functions[landmarks, : len(weights)] * weights)

@@ -60,16 +60,22 @@ class Runtime:
         self.verbose, self._is_main = verbose, True
         self.timings: dict[str, float] = {}
         self.memory_limit = None if memory_limit is None else parse_size(memory_limit)
-        self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir), scheduler
-        self._allocator = Allocator(self.work_dir)
+        self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir).absolute(), scheduler
+        self._allocator, self.keeps_checkpoints = Allocator(self.work_dir), True
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"scheduler": None}  # a connection cannot travel
 
-    def quiet(self) -> "Runtime":
-        """The same resources, for side work that is not announced, timed, checkpointed or sent to workers."""
+    def __copy__(self) -> "Runtime":
+        twin = object.__new__(Runtime)
+        vars(twin).update(vars(self))
+        return twin
+
+    def quiet(self, checkpoints: bool = True) -> "Runtime":
+        """The same resources, for side work that is not announced, timed or sent to workers."""
         twin = copy.copy(self)
-        twin.verbose, twin.timings, twin._is_main = False, {}, False
+        twin.verbose, twin.timings, twin._is_main, twin.scheduler = False, {}, False, None
+        twin.keeps_checkpoints = checkpoints
         return twin
 
     def log(self, message: str) -> None:
@@ -140,7 +146,7 @@ class Runtime:
 
     def checkpoint(self, name: str, key: Callable[[], Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The arrays and JSON values that ``compute`` gives, or that it gave before for the same ``key``."""
-        if self.work_dir is None or not self._is_main:
+        if self.work_dir is None or not self.keeps_checkpoints:
             return compute()
         from sparse_ad.jobs.checkpoints import resume_or_run
 

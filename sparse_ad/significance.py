@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
-from sklearn.utils.validation import check_is_fitted
 
 from sparse_ad._jit import kernel
-from sparse_ad.alternating import AlternatingDiffusion
+from sparse_ad.alternating import AlternatingModel
 from sparse_ad.engine import candidate_rows
 from sparse_ad.runtime import Runtime
 from sparse_ad.settings import one_of, whole_number
@@ -121,13 +120,13 @@ def common_test(
     """
     one_of("null", null, "auto", "permutation", "shift")
     whole_number("n_resamples", n_resamples, 1)
-    if isinstance(views, AlternatingDiffusion):
+    if isinstance(views, AlternatingModel):
         if params or groups is not None:
             raise ValueError("a fitted model has its graphs already, so it takes no groups or estimator parameters")
-        check_is_fitted(views)
+        views._check_fitted()
         core, seed = views._fit.core, views._fit.seed
     else:
-        problem, _ = AlternatingDiffusion(**params)._pose(views, groups)
+        problem, _ = AlternatingModel(**params)._pose(views, groups)
         core, seed = problem.core(candidate_rows(problem, 1)[0]), problem.settings.seed
         core.drop(core.rows[:0])
     runtime, rng = core.operator.runtime, np.random.default_rng(seed)

@@ -31,12 +31,11 @@ def _revived(value: Any) -> Any:
 
 
 def save(model: Savable, path: str | os.PathLike[str]) -> None:
-    kind = next(cls for cls in type(model).__mro__ if cls.__module__.startswith("sparse_ad."))
     header = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": sparse_ad.__version__,
-        "estimator": kind.__name__,
+        "estimator": model._saved_as,
         "params": {name: _plain(value) for name, value in model.get_params().items() if name not in Runtime.PARAMETERS},
         "metadata": getattr(model, "metadata_", {}),
     }

@@ -46,7 +46,7 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
     def pilot(size: float) -> tuple[float, bool]:
         """The spread at this scale, and whether the whole graph has lost much of its conductance against it."""
         coarser, sample = at(size)
-        attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet()), sample, 1, rough=True)
+        attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet(checkpoints=False)), sample, 1, rough=True)
         mode, spread = attempt.smoothness()
         # size · gap stays level as a sound shape is sampled more densely, and plunges as it breaks.
         return spread, size * attempt.gap(mode) > 2 * n * whole.gap(mode)

@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
-from sklearn.utils.validation import check_is_fitted
 
 from sparse_ad.changing.inputs import list_snapshots
 from sparse_ad.core import Core
 from sparse_ad.engine import eigenfunctions
-from sparse_ad.estimator import Embedder
 from sparse_ad.extension import Entries
 from sparse_ad.operators import AlternatingOperator
 from sparse_ad.runtime import serial_blas
 from sparse_ad.settings import one_of
 from sparse_ad.solver import solve
+from sparse_ad.transformers import Transformer
 
 
-class TimeCoupledDiffusion(Embedder):
+class TimeCoupledDiffusion(Transformer):
     """Embed samples by where a walk takes them that steps once through each snapshot.
 
     ``fit`` takes a list of snapshots in time order, each (n_samples, its own n_features).
@@ -46,6 +45,7 @@ class TimeCoupledDiffusion(Embedder):
         As in :class:`AlternatingDiffusion`.
     """
 
+    _saved_as = "TimeCoupledDiffusion"
     _noun = "snapshot"
 
     def __init__(
@@ -102,7 +102,7 @@ class TimeCoupledDiffusion(Embedder):
 
     @property
     def embeddings_(self) -> Array:
-        check_is_fitted(self)
+        self._check_fitted()
         if "every_time" not in self._cache:
             runtime, n_snapshots = self._fit.runtime, len(self._fit.references)
             embeddings = runtime.empty((n_snapshots, *self.embedding_.shape), np.float64)

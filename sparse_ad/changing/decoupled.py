@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray as Array
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import BaseEstimator
 
 from sparse_ad.changing.inputs import list_snapshots
 from sparse_ad.changing.propagated import PropagatedDistances
-from sparse_ad.changing.snapshot import AUTO_RANK, Job, Snapshot, fit_snapshot
+from sparse_ad.changing.snapshot import AUTO_RANK, Job, Snapshot
 from sparse_ad.changing.spectral import SpectralDistances, root_of_gap
-from sparse_ad.changing.state import restore_snapshot, snapshot_state
-from sparse_ad.diffusion_map import DiffusionMap
+from sparse_ad.changing.state import restore_snapshot, resumed_or_fitted, snapshot_state
+from sparse_ad.diffusion_map import DiffusionModel
 from sparse_ad.errors import DataWarning
 from sparse_ad.estimator import Savable
 from sparse_ad.inputs import read_inputs, row_numbers
@@ -26,7 +26,7 @@ from sparse_ad.settings import DEFAULT_NEIGHBORS, Settings, number, view_setting
 SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 
 
-class ChangingDiffusion(Savable):
+class ChangingDiffusion(BaseEstimator, Savable):
     """Diffusion distances between snapshots of the same samples, and one space that holds them all.
 
     ``fit`` takes a list of snapshots, each (n_samples, its own n_features).
@@ -61,6 +61,8 @@ class ChangingDiffusion(Savable):
     excluded_ : boolean array of shape (n_snapshots, n_samples)
         Samples that did not shape a snapshot's graph, and were placed on it afterwards.
     """
+
+    _saved_as = "ChangingDiffusion"
 
     def __init__(
         self,
@@ -163,7 +165,7 @@ class ChangingDiffusion(Savable):
             self._distances = PropagatedDistances(snapshots, t, seed, runtime)
 
     def _pair(self, a: int, b: int) -> tuple[int, int]:
-        check_is_fitted(self)
+        self._check_fitted()
         return _position("a", a, len(self.embeddings_)), _position("b", b, len(self.embeddings_))
 
     def change(self, a: int = 0, b: int = -1) -> Array:
@@ -181,7 +183,7 @@ class ChangingDiffusion(Savable):
             return self._distances.between(a, rows, b, cols)
 
     def _products(self) -> Array:
-        check_is_fitted(self)
+        self._check_fitted()
         if "products" not in self._cache:
             with serial_blas:
                 self._cache["products"] = self._distances.frobenius_products()
@@ -225,7 +227,7 @@ def _position(name: str, value: Any, count: int) -> int:
 def _fit_snapshots(jobs: list[Job], reference: int, runtime: Runtime) -> list[Snapshot]:
     """The reference comes first: if it is thinned, all are, so that a step of time means the same in each."""
     can_thin = jobs[0].settings.robust and all(job.view_settings.metric != "precomputed" for job in jobs)
-    first, thinning = fit_snapshot(jobs[reference]._replace(may_thin=can_thin), runtime)
+    first, thinning = resumed_or_fitted(jobs[reference]._replace(may_thin=can_thin), runtime)
     others = [job._replace(thinning=thinning) for position, job in enumerate(jobs) if position != reference]
     across, within = copy.copy(runtime), runtime.quiet()
     across.n_threads = max(1, min(runtime.n_threads, len(others), SIDE_BY_SIDE_SAMPLES // len(first.vectors)))
@@ -233,9 +235,9 @@ def _fit_snapshots(jobs: list[Job], reference: int, runtime: Runtime) -> list[Sn
     within.n_threads = runtime.n_threads // across.n_threads
     with runtime.stage("other snapshots"):
         if runtime.scheduler is None:
-            fitted = across.map(partial(fit_snapshot, runtime=within), others, "snapshots")
+            fitted = across.map(partial(resumed_or_fitted, runtime=within), others, "snapshots")
         else:
-            fitted = list(runtime.distribute(fit_snapshot, others, within))
+            fitted = list(runtime.distribute(resumed_or_fitted, others, within))
     snapshots = [snapshot for snapshot, _ in fitted]
     return [*snapshots[:reference], first, *snapshots[reference:]]
 
@@ -251,7 +253,7 @@ def _graph_of_graphs(products: Array, n_components: int, seed: int) -> Array:
     distances = _distances_from(products / np.outer(norms, norms))
     n, embedding = len(distances), np.zeros((len(distances), n_components))
     if distances.any():
-        model = DiffusionMap(
+        model = DiffusionModel(
             min(n_components, n - 1),
             n_neighbors=n - 1,
             metric="precomputed",

@@ -5,6 +5,7 @@ It imports what it needs inside ``run``, so that ``--help`` is instant.
 """
 
 import argparse
+import gc
 import io
 import signal
 import sys
@@ -86,3 +87,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"sparse-ad: {'terminated' if interruption.args else 'interrupted'}{advice}", file=sys.stderr)
         return 128 + (signal.SIGTERM if interruption.args else signal.SIGINT)
     return 0
+
+
+def console() -> int:
+    """``main`` in a process of its own, where collecting the imported modules' objects would only cost time."""
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()

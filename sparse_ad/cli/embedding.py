@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import sparse_ad
+from sparse_ad.alternating import AlternatingModel
 from sparse_ad.cli import loading
 from sparse_ad.cli.embed import model_settings
 from sparse_ad.cli.messages import one_line
@@ -73,7 +74,7 @@ def embed(arguments: Namespace) -> None:
     groups = _read_groups(arguments, names)
     table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
     sources = list(loading.open_sources(names, arguments, table_options, projections).values())
-    model = sparse_ad.AlternatingDiffusion(**settings)
+    model = AlternatingModel(**settings)
     with loading.naming_views(names):  # before any frame is decoded, so that a refusal is quick
         plan = _plan(model, [source.outline() for source in sources])
     if arguments.dry_run:
