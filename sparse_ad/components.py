@@ -7,7 +7,6 @@ from numpy import ndarray as Array
 
 from sparse_ad.engine import Fit
 from sparse_ad.selection.shape import is_step, support
-from sparse_ad.solver import Spectrum
 
 CANDIDATES = 22  # coordinates that n_components="auto" chooses from
 SAMPLE_ROWS, REGRESSION_NEIGHBORS = 4000, 8
@@ -52,7 +51,7 @@ def new_directions(embedding: Any, threshold: float = 0.5) -> Array:
 def informative(fit: Fit) -> Array:
     """Every coordinate that parts clusters, and the new directions among those above the noise."""
     operator, functions = fit.core.operator, fit.functions
-    steps = is_step(operator, Spectrum(fit.values, functions * operator.trivial[:, None], fit.residuals))
+    steps = is_step(operator, fit.spectrum)
     usable = fit.values >= min(NOISE * fit.values[0], fit.values[0])
     n_steps = int(np.argmin(np.r_[steps & usable, False]))
     if n_steps:

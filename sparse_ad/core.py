@@ -1,7 +1,7 @@
 """The graphs among the samples that shape a fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from sparse_ad.operators import DiffusionOperator, Operator, alternating_operato
 from sparse_ad.runtime import Runtime
 from sparse_ad.settings import Settings
 from sparse_ad.view import View
+
+DOMINANT = 0.4  # of the samples, in one group
 
 
 @dataclass
@@ -55,6 +57,9 @@ class Problem:
 
     def core(self, rows: Array) -> Core:
         settings, runtime = self.settings, self.runtime
+        if settings.order and self.groups is not None and np.bincount(self.groups).max() > DOMINANT * len(self.groups):
+            # Steps would swing between this group and the rest, so that the first coordinate told which is which.
+            settings = replace(settings, self_loops=True)
         pairs = [view.walk(rows, self.groups, settings, runtime) for view in self.views]
         kernels, walks = [kernel for kernel, _ in pairs], [walk for _, walk in pairs]
         if settings.anchor:

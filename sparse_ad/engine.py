@@ -18,7 +18,7 @@ from sparse_ad.inputs import view_name
 from sparse_ad.operators import Landing, Operator
 from sparse_ad.runtime import Runtime
 from sparse_ad.screening import Attempt, Solved
-from sparse_ad.selection.copies import first_copies
+from sparse_ad.selection.copies import stand_ins
 from sparse_ad.selection.disagreement import Disagreement
 from sparse_ad.settings import Settings, ViewSettings
 from sparse_ad.solver import Spectrum
@@ -63,6 +63,11 @@ class Fit:
         excluded = np.ones(len(self.slots), bool)
         excluded[self.core.rows] = False
         return excluded
+
+    @property
+    def spectrum(self) -> Spectrum:
+        trivial = self.core.operator.trivial
+        return Spectrum(self.values, self.functions * (trivial / np.sqrt(len(trivial)))[:, None], self.residuals)
 
     @cached_property
     def landing(self) -> Landing:
@@ -151,14 +156,16 @@ def candidate_rows(problem: Problem, count: int, spare: int = 0) -> tuple[Array,
     views, runtime = problem.views, problem.runtime
     originals = np.arange(len(views[0].present), dtype=np.int32)
     rows = complete = np.flatnonzero(np.all([view.present for view in views], axis=0)).astype(np.int32)
+    if not len(rows):
+        raise ValueError("no sample has every view, and only such samples can shape a fit")
     if count >= len(rows):
         raise ValueError(f"n_components={count} needs more than {count} samples, but there are {len(rows)}")
     if problem.settings.robust and not any(view.is_precomputed for view in views):
         with runtime.stage("selection", "identical rows"):
-            firsts = first_copies([view.data for view in views], complete, runtime)
-        # With hardly any distinct rows, the repeats are all that there is to go by.
-        least = max(count + spare, *(view.settings.least_neighbors for view in views)) + 1
-        if np.count_nonzero(firsts == complete) > least:
+            # Under groups, the first of each block could leave a later group with no rows.
+            k, at_random = min(view.settings.least_neighbors for view in views), problem.groups is not None
+            firsts = stand_ins([view.data for view in views], complete, k, at_random, runtime)
+        if np.count_nonzero(firsts == complete) > count + spare:
             originals[complete], rows = firsts, complete[firsts == complete]
     if len(rows) < len(originals):
         runtime.log(f"{len(originals) - len(complete):,} samples lack a view; {len(complete) - len(rows):,} are copies")

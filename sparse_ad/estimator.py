@@ -101,6 +101,7 @@ class Embedder(Savable):
             kept = components.informative(fit) if self.n_components == "auto" else np.arange(count)
             self._adopt(fit, kept, inputs.columns)
             self._remember_columns(X, inputs)
+            self._groups = problem.groups
             self.embedding_ = self._embed()
         self._describe()
         self.support_, self.timings_, self.metadata_ = support(self.embedding_), dict(runtime.timings), {}
@@ -196,6 +197,7 @@ class Embedder(Savable):
         return {
             "fit": fit_state(self._fit),
             "kept": self._kept,
+            "groups": self._groups,
             "embedding": self.embedding_,
             "view_features": self._view_features,
             "n_features": self.n_features_in_,
@@ -208,7 +210,7 @@ class Embedder(Savable):
 
         self._adopt(restore_fit(state["fit"], self._runtime()), state["kept"], state["view_features"])
         self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
-        self.support_ = support(self.embedding_)
+        self.support_, self._groups = support(self.embedding_), state.get("groups")
         if state["feature_names"] is not None:
             self.feature_names_in_ = np.asarray(state["feature_names"], dtype=object)
         self._describe()

@@ -57,9 +57,10 @@ def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime
             return present
         entries = sparse.coo_array(block)
         bad = np.isnan(entries.data) if precomputed else ~np.isfinite(entries.data)
-        blank = np.bincount(entries.row[np.isnan(entries.data)], minlength=len(present)) == block.shape[1]
-        if allow_missing:
-            bad &= ~blank[entries.row]
+        nans = np.bincount(entries.row[np.isnan(entries.data)], minlength=len(present))
+        blank = nans >= block.shape[1] - precomputed  # a matrix of distances may keep its zero diagonal
+        if allow_missing:  # there, a missing sample's column is NaN too
+            bad &= ~(blank[entries.row] | precomputed)
         if bad.any():
             at = np.argmax(bad)
             row, kind = entries.row[at], "NaN" if np.isnan(entries.data[at]) else "infinity"
@@ -75,6 +76,19 @@ def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime
 def _power_of_two(magnitude: float) -> float:
     """A unit near ``magnitude`` that rounds nothing; 1 where float32 has room to spare."""
     return 1.0 if magnitude == 0 or 2.0**-20 < magnitude < 2.0**20 else 2.0 ** round(float(np.log2(magnitude)))
+
+
+def _directions(block: Any) -> Any:
+    """Rows of unit length. Left at the origin, an empty row would be every row's neighbour, so it gets a direction."""
+    width = block.shape[1]
+    sizes = abs(block).max(axis=1).toarray() if sparse.issparse(block) else np.abs(block).max(axis=1)
+    if not sizes.all():
+        columns = np.arange(0, width, width // 256 + 1)
+        signs = sparse.csr_array(((-1.0) ** np.arange(len(columns)), columns, [0, len(columns)]), (1, width))
+        block = block + sparse.csr_array((sizes == 0)[:, None] * 1.0) @ signs
+    block = block * (1 / np.where(sizes > 0, sizes, 1))[:, None]
+    block = block * (1 / np.sqrt((block * block).sum(axis=1)))[:, None]
+    return block.tocsr() if sparse.issparse(block) else block
 
 
 def _stays_sparse(data: Any, metric: str, scale: str | None) -> bool:
@@ -160,9 +174,7 @@ class Geometry:
         if self.metric == "correlation":
             block = block - block.mean(axis=1, keepdims=True)
         if self.metric in _ANGULAR:
-            from sklearn.preprocessing import normalize
-
-            block = normalize(normalize(block, "max", copy=False), copy=False)
+            block = _directions(block)
         values = block.data if sparse.issparse(block) else block
         np.clip(values, *((0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
         return block.astype(np.float32)
@@ -187,7 +199,7 @@ class Geometry:
     def index(self, points: Any, rows: np.ndarray, seed: int, runtime: Runtime) -> Index:
         """An index over ``points``, which stand for these ``rows`` of the view."""
         if self.metric == "precomputed":
-            return PrecomputedIndex(points, rows, runtime)
+            return PrecomputedIndex(points, rows, seed, runtime)
         is_euclidean = self.metric in (*_ANGULAR, "sqeuclidean")
         return build_index(points, "euclidean" if is_euclidean else self.metric, seed, runtime)
 

@@ -149,7 +149,7 @@ def read_inputs(views: list[Any], metrics: list[str], n_fitted: int | None = Non
         elif metric == "precomputed" and _is_table(view) and n_fitted is None and set(view.columns) == set(view.index):
             view = view[view.index]
         matrices.append(None if view is None else as_matrix(view, name))
-        names = list(getattr(view, "columns", [])) if metric != "precomputed" else []
+        names = list(getattr(view, "columns", []))
         columns.append(names if names and all(isinstance(column, str) for column in names) else None)
     lengths = {position: matrix.shape[0] for position, matrix in enumerate(matrices) if matrix is not None}
     if not lengths:

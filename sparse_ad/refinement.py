@@ -8,10 +8,10 @@ from numpy import ndarray as Array
 from sparse_ad.diffusion_map import DiffusionModel
 from sparse_ad.engine import Fit
 from sparse_ad.errors import DataWarning
-from sparse_ad.selection.shape import NO_GAP
+from sparse_ad.selection.shape import NO_GAP, is_step
 
 COORDINATES = 10  # that carry the distances at a long time
-LANDMARKS, LANDMARK_NEIGHBORS = 1000, 20  # the kernel spans a fixed share of the data, however large n is
+LANDMARKS, LANDMARK_NEIGHBORS = 1000, 50  # the kernel spans a fixed share of the data, however large n is
 
 
 def long_time_weights(values: Array) -> Array:
@@ -31,13 +31,21 @@ def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -
     n, count = len(fit.functions), max(LANDMARKS, 10 * n_components)
     landmarks = np.argsort(fit.core.rows)[np.sort(np.random.default_rng(fit.seed).permutation(n)[:count])]
     share = max(kernel.n_neighbors for kernel in fit.core.kernels) / n
+    k, places = (
+        max(LANDMARK_NEIGHBORS, round(share * len(landmarks))),
+        fit.functions[landmarks, : len(weights)] * weights,
+    )
     refiner = DiffusionModel(
-        n_components,
-        n_neighbors=max(LANDMARK_NEIGHBORS, round(share * len(landmarks))),
-        self_loops=self_loops,
-        robust=False,
-        n_jobs=fit.runtime.n_threads,
-        random_state=fit.seed,
+        n_components, self_loops=self_loops, robust=False, n_jobs=fit.runtime.n_threads, random_state=fit.seed
     )
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own coordinates
-        return refiner.fit(fit.functions[landmarks, : len(weights)] * weights)
+        while True:
+            # A variable with few values gathers the landmarks in clumps, which the kernel must span.
+            refiner.n_neighbors = k
+            if not _leads_with_steps(refiner.fit(places)._fit) or 4 * k > len(landmarks) or _leads_with_steps(fit):
+                return refiner
+            k *= 2
+
+
+def _leads_with_steps(fit: Fit) -> bool:
+    return bool(is_step(fit.core.operator, fit.spectrum.head(2)).any())

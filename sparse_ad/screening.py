@@ -9,6 +9,7 @@ from sparse_ad._simd import LANES
 from sparse_ad.core import Core, Problem
 from sparse_ad.operators import PairsOperator
 from sparse_ad.selection.disagreement import Disagreement
+from sparse_ad.selection.outliers import gross_outliers
 from sparse_ad.selection.shape import NO_GAP, clique_members, handful, spread
 from sparse_ad.solver import Spectrum, default_tolerance, solve
 from sparse_ad.solver.coarse import CoarseLevel
@@ -17,7 +18,6 @@ from sparse_ad.solver.multilevel import MultilevelSolver
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 0.1, 12  # enough to see which samples to leave out
 MAX_ROUNDS = 8
 MAX_EXCLUDED = 0.2  # of the samples
-GROSS = 4.0  # an outlier's neighbours are farther from it than this many radii of the bulk of its view
 
 
 class Solved(NamedTuple):
@@ -36,10 +36,10 @@ class Attempt:
         self.n_neighbors = max(kernel.n_neighbors for kernel in self.core.kernels)
         self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - count - 1)
         self.core.drop(rows[:0])
-        far = [
-            kernel.scales > GROSS * view.radius for kernel, view in zip(self.core.kernels, problem.views, strict=True)
-        ]
-        self._exclude(np.flatnonzero(np.any(far, axis=0)), "they are gross outliers")
+        few = handful(len(rows), self.n_neighbors)
+        pairs = zip(problem.views, self.core.kernels, strict=True) if self.settings.robust else ()
+        far = [gross_outliers(view, self.core.rows, kernel.scales, few) for view, kernel in pairs]
+        self._exclude(np.unique(np.concatenate([rows[:0], *far])), "they are gross outliers")
         self._screen()
 
     def _exclude(self, positions: Array, reason: str) -> bool:

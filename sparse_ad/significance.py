@@ -4,6 +4,7 @@ Each view's graph is cut into cells at several scales. If the views share someth
 that are in one cell of one view are in one cell of another more often than when the rows are re-paired.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -22,8 +23,9 @@ from sparse_ad.walk import Walk
 MAX_ROWS = 100_000
 FEWEST_CELLS = 2
 ORDERED_SCORE = 3.0  # standard deviations above chance, for the rows to count as ordered
-EDGE_ROWS = 5000  # up to here cells are too coarse a sieve, so shared edges are counted too
+EDGE_ROWS = 3000  # up to here cells are too coarse a sieve, so shared edges are counted too
 LEVEL = 0.05
+Mover = Callable[[Array, np.random.Generator], Array]
 
 
 @dataclass(frozen=True)
@@ -124,27 +126,54 @@ def common_test(
         if params or groups is not None:
             raise ValueError("a fitted model has its graphs already, so it takes no groups or estimator parameters")
         views._check_fitted()
-        core, seed = views._fit.core, views._fit.seed
+        core, seed, codes = views._fit.core, views._fit.seed, views._groups
     else:
         problem, _ = AlternatingModel(**params)._pose(views, groups)
-        core, seed = problem.core(candidate_rows(problem, 1)[0]), problem.settings.seed
+        core, seed, codes = problem.core(candidate_rows(problem, 1)[0]), problem.settings.seed, problem.groups
         core.drop(core.rows[:0])
     runtime, rng = core.operator.runtime, np.random.default_rng(seed)
     with runtime.stage("test"):
         in_order, walks = np.argsort(core.rows), core.operator.walks
-        cells = [_cells(walk, in_order[:: -(-walk.n // MAX_ROWS)], rng, runtime) for walk in walks]
+        sample = in_order[:: -(-len(in_order) // MAX_ROWS)]
+        cells = [_cells(walk, sample, rng, runtime) for walk in walks]
         if null == "auto":
             null = "shift" if sum(_is_ordered(walk, in_order) for walk in walks) >= 2 else "permutation"
         edges = [walk.take(in_order, runtime) for walk in walks if null == "permutation" and walk.n <= EDGE_ROWS]
-        counts = _resampled_counts(cells, edges, null, n_resamples, rng, runtime)
+        counts = _resampled_counts(
+            cells, edges, _mover(null, None if codes is None else codes[core.rows[sample]]), n_resamples, rng, runtime
+        )
     # The observed pairing is standardised along with the others, which keeps the test exact.
     scores = (counts - counts.mean(axis=0)) / np.maximum(counts.std(axis=0), 1e-12)
     statistics = scores.max(axis=1)
     return CommonTestResult(float(np.mean(statistics >= statistics[0])), float(statistics[0]), null)
 
 
+def _mover(null: str, groups: Array | None) -> Mover:
+    """Re-pairs rows within their groups, since graphs that both join only different groups resemble each other."""
+
+    def move(rows: Array, rng: np.random.Generator) -> Array:
+        return np.roll(rows, rng.integers(len(rows))) if null == "shift" else rng.permutation(rows)
+
+    if groups is None:
+        return move
+    members, bounds = members_by_label(np.unique(groups, return_inverse=True)[1].astype(np.int32))
+    parts = np.split(members, bounds[1:-1])
+
+    def move_within(rows: Array, rng: np.random.Generator) -> Array:
+        moved = np.empty_like(rows)
+        moved[members] = np.concatenate([move(part, rng) for part in parts])
+        return moved
+
+    return move_within
+
+
 def _resampled_counts(
-    cells: list[list[Array]], walks: list[Walk], null: str, n_resamples: int, rng: np.random.Generator, runtime: Runtime
+    cells: list[list[Array]],
+    walks: list[Walk],
+    moved: Mover,
+    n_resamples: int,
+    rng: np.random.Generator,
+    runtime: Runtime,
 ) -> Array:
     """Shared pairs at each scale: in row 0 as observed, and below it with the views re-paired."""
     n, n_levels = len(cells[0][0]), max(map(len, cells))
@@ -156,7 +185,7 @@ def _resampled_counts(
         own, pairs = np.random.default_rng(seeds[resample]), np.zeros(n_levels + 1)
         moves = [np.arange(n, dtype=np.int32)]
         for _ in cells[1:]:
-            move = np.roll(moves[0], own.integers(n)) if null == "shift" else own.permutation(moves[0])
+            move = moved(moves[0], own)
             moves.append(move if resample else moves[0])
         for first, second in combinations(range(len(cells)), 2):
             partners = np.empty(n, np.int32)

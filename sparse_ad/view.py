@@ -1,6 +1,7 @@
 """One view, from its data to its walk."""
 
 import warnings
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -67,12 +68,12 @@ class View:
         rows, count = np.flatnonzero(self.present), int(np.clip(2**20 // self.data.shape[1], 32, 1000))
         return self.geometry.scaled(self.data, rows[:: len(rows) // count + 1])
 
-    @cached_property
-    def radius(self) -> float:
-        """The distance from the centre within which 95% of the samples lie; infinite where that says nothing."""
-        if self.sample is None or self.geometry.metric != "euclidean" or self.settings.epsilon:
-            return np.inf
-        return float(np.quantile(np.linalg.norm(self.sample - np.median(self.sample, axis=0), axis=1), 0.95)) or np.inf
+    def own_seed(self, seed: int) -> int:
+        """A seed for breaking ties, which must differ between views but not depend on their order or units."""
+        rows = np.flatnonzero(self.present)
+        block = read_rows(self.data, rows[:: len(rows) // 64 + 1])
+        rises = np.asarray((block[1:] > block[:-1]).sum(axis=1), np.int64)
+        return (seed + zlib.crc32(rises.tobytes())) % 2**31
 
     def walk(
         self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
@@ -101,7 +102,7 @@ class View:
         epsilon = epsilon and epsilon / geometry.unit / geometry.unit
         with runtime.stage("neighbours", f"{self.name}, {len(rows):,} samples"):
             points = geometry.points(self.data, rows, runtime)
-            index = geometry.index(points, rows, settings.seed, runtime)
+            index = geometry.index(points, rows, self.own_seed(settings.seed), runtime)
             k = min(self.settings.least_neighbors, len(rows) - 1)
             if epsilon and self.settings.n_neighbors == "auto":
                 k = self._neighbors_within_kernel(index, points, k, epsilon)

@@ -16,7 +16,9 @@ RUNTIME = Runtime()
 
 def make_index(kind, points):
     if kind == "precomputed":
-        return PrecomputedIndex(cdist(points, points), np.arange(len(points)), RUNTIME), lambda new: cdist(new, points)
+        return PrecomputedIndex(cdist(points, points), np.arange(len(points)), 0, RUNTIME), lambda new: cdist(
+            new, points
+        )
     form = sparse.csr_array if kind == "sparse" else np.asarray
     return build_index(form(points), "manhattan" if kind == "manhattan" else "euclidean", 0, RUNTIME), form
 

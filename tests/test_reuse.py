@@ -92,3 +92,13 @@ def test_pandas_output_keeps_the_index_and_columns_go_by_name():
     pd.testing.assert_frame_equal(model.transform([None, tables[1].iloc[9:3:-1, ::-1]]), output.iloc[9:3:-1])
     joined = model.set_params(view_columns=[list("abc"), list("xyz")]).fit_transform(pd.concat(tables, axis=1))
     pd.testing.assert_frame_equal(joined, output)
+
+
+def test_precomputed_tables_are_matched_by_name_and_may_lack_samples():
+    (views, x), names = tori(500), [f"s{row}" for row in range(500)]
+    views[1][:20], order = np.nan, np.random.default_rng(0).permutation(500)
+    tables = [pd.DataFrame(cdist(view, view), names, names) for view in views]
+    tables[1] = tables[1].iloc[order, order]
+    model = AlternatingDiffusion(metric="precomputed", allow_missing=True).fit(tables)
+    assert circle_r2(model.embedding_, x) > 0.98
+    assert_allclose(model.transform(tables), model.embedding_, atol=1e-5)

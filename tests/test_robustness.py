@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 from sparse_ad import AlternatingDiffusion, DataWarning, DiffusionMap, common_test
-from sparse_ad.datasets import circle_r2, loops, tori
+from sparse_ad.datasets import circle_r2, closed_curve, loops, tori
 
 N = 20_000
 
@@ -148,3 +148,60 @@ def test_a_weak_common_variable_is_detected():
     views, _ = loops(1500, common=0.1)
     assert common_test(views).pvalue <= 0.01
     assert common_test(AlternatingDiffusion().fit(views)).pvalue <= 0.01
+
+
+def test_rows_that_coincide_by_chance_are_evidence_and_not_copies():
+    rng = np.random.default_rng(0)
+    label = rng.integers(0, 2, 20_000)
+    model = AlternatingDiffusion().fit([label[:, None] ^ (rng.random((20_000, 6)) < 0.2) for _ in range(2)])
+    assert explained(model.embedding_, label[:, None]) > 0.6
+    assert common_test(model).pvalue <= 0.01
+
+
+def test_few_distinct_values_keep_their_order():
+    levels = np.random.default_rng(0).integers(0, 16, (2000, 1))
+    assert explained(DiffusionMap().fit_transform(levels), levels) > 0.9
+
+
+@pytest.mark.parametrize("case", ["ties", "ties by another metric", "zeros", "groups"])
+def test_what_views_share_by_construction_is_not_common(case):
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(20):
+        views = [rng.integers(0, 2, (800, 4)) if "ties" in case else rng.standard_normal((800, 3)) for _ in range(2)]
+        views = [view * (rng.random((800, 1)) > 0.3) for view in views] if case == "zeros" else views
+        extra = {"groups": {"groups": rng.integers(0, 2, 800)}, "ties by another metric": {"metric": "hamming"}}
+        pvalues.append(common_test(views, n_resamples=39, **extra.get(case, {})).pvalue)
+    assert np.count_nonzero(np.array(pvalues) <= 0.05) <= 3
+
+
+def test_copies_in_different_groups():
+    views, x = tori(1500)
+    embedding = AlternatingDiffusion().fit_transform(
+        [np.r_[view, view] for view in views], groups=np.arange(3000) // 1500
+    )
+    assert circle_r2(embedding, np.r_[x, x]) > 0.98
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_empty_rows_have_no_angle(metric):
+    rng = np.random.default_rng(0)
+    x = rng.random(2000)
+    rates = (np.exp(8 * (np.cos(2 * np.pi * (x[:, None] - rng.random(1500))) - 1)) / 4 + 0.01 for _ in range(2))
+    first, second = (rng.poisson(rate) for rate in rates)
+    first[:20], second[20:40] = 0, 0
+    assert circle_r2(AlternatingDiffusion(metric=metric).fit_transform([first, second])[40:], x[40:]) > 0.98
+
+
+def test_a_far_and_diffuse_cluster_is_no_outlier():
+    rng, far = np.random.default_rng(0), (np.arange(5000) < 150)[:, None]
+    views = [rng.standard_normal((5000, 10)) * (1 + 9 * far) + 100 * far for _ in range(2)]
+    assert explained(AlternatingDiffusion().fit_transform(views), far * 1.0) > 0.99
+
+
+def test_refining_a_variable_with_few_values():
+    rng = np.random.default_rng(0)
+    x, y, z = rng.integers(0, 24, (3, 1500)) / 24
+    views = [
+        closed_curve(x, rng) / 2 + closed_curve(own, rng) + 0.002 * rng.standard_normal((1500, 64)) for own in (y, z)
+    ]
+    assert circle_r2(AlternatingDiffusion(refine=True).fit_transform(views), x) > 0.95

@@ -79,3 +79,12 @@ def test_bounded_work_ends_in_an_error_with_advice(solver, monkeypatch):
     monkeypatch.setattr(arpack, "MAX_PRODUCTS", 40)
     with pytest.raises(ConvergenceError, match=r"residuals.*n_neighbors"):
         DiffusionMap(eigen_solver=solver).fit(loops(2000)[0][0])
+
+
+def test_more_pieces_than_the_block_holds():
+    rng = np.random.default_rng(0)
+    pose = rng.integers(0, 72, 1000)
+    points = on_circle(pose / 72) + 0.002 * rng.standard_normal((1000, 2))
+    model = DiffusionMap(n_neighbors=10, robust=False).fit(points)
+    assert_allclose(model.eigenvalues_, 1, atol=1e-9)
+    assert model.residuals_.max() < 1e-6

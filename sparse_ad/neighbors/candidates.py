@@ -11,19 +11,32 @@ from sparse_ad._jit import kernel
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars
 from sparse_ad.runtime import Runtime
 
+PRIME = 2**31 - 1
 BLOCK_PAIRS = 2**22  # distances held at once by each thread
 
 
 @kernel
 def _keep_nearest(
-    indptr: Array, columns: Array, values: Array, names: Array, own: Array, bars: tuple, indices: Array, best: Array
+    indptr: Array,
+    columns: Array,
+    values: Array,
+    names: Array,
+    own: Array,
+    stride: int,
+    bars: tuple,
+    indices: Array,
+    best: Array,
 ) -> None:
     positions, groups, window = bars
     k = indices.shape[1]
     for row in range(len(indices)):
         for slot in range(k):
             indices[row, slot], best[row, slot] = -1, np.inf
-        for at in range(indptr[row], indptr[row + 1]):
+        # Each row starts at a place of its own, or the first rows would win the ties in every view.
+        start, stop = indptr[row], indptr[row + 1]
+        at = start + max(own[row], 0) * stride % PRIME % max(stop - start, 1)
+        for _ in range(stop - start):
+            at = at + 1 if at + 1 < stop else start
             value = values[at]
             if not value < best[row, k - 1] or columns[at] < 0 or names[columns[at]] < 0:
                 continue
@@ -61,6 +74,7 @@ def nearest_listed(
     width: int,
     k: int,
     barrier: Barrier | None,
+    seed: int,
     runtime: Runtime,
 ) -> Graph:
     """Keep the k nearest of about ``width`` candidates that ``listed`` gives for each of ``rows``.
@@ -73,7 +87,15 @@ def nearest_listed(
 
     def run(part: slice) -> None:
         lists = _as_lists(listed(rows[part]))
-        _keep_nearest(*lists, names, own[part], bars, found.indices[part], found.distances[part])
+        _keep_nearest(
+            *lists,
+            names,
+            own[part],
+            (seed + 1) * 1_327_217_885 % PRIME,
+            bars,
+            found.indices[part],
+            found.distances[part],
+        )
 
     runtime.blocks(run, len(rows), int(np.clip(BLOCK_PAIRS // max(width, 1), 1, 2**15)), "neighbours")
     return found
@@ -82,8 +104,8 @@ def nearest_listed(
 class PrecomputedIndex:
     """Search among the ``columns`` of the user's distances, whose rows ``distances`` holds."""
 
-    def __init__(self, distances: Any, columns: Array, runtime: Runtime) -> None:
-        self.distances, self.runtime = distances, runtime
+    def __init__(self, distances: Any, columns: Array, seed: int, runtime: Runtime) -> None:
+        self.distances, self.seed, self.runtime = distances, seed, runtime
         self.names = np.full(distances.shape[1], -1)
         self.names[columns] = np.arange(len(columns))
 
@@ -101,4 +123,4 @@ class PrecomputedIndex:
         def listed(rows: Array) -> Any:
             return distances[rows[0] : rows[-1] + 1]
 
-        return nearest_listed(listed, np.arange(n), self.names, width, k, barrier, self.runtime)
+        return nearest_listed(listed, np.arange(n), self.names, width, k, barrier, self.seed, self.runtime)

@@ -101,7 +101,14 @@ class GeneralIndex:
             self.runtime.log("pynndescent may first compile for a minute or two")
             indices, distances = _descend(self.points, self.metric, width, self.seed, self.runtime.n_threads)
         found = nearest_listed(
-            lambda rows: (indices[rows], distances[rows]), everyone, everyone, width, k, barrier, self.runtime
+            lambda rows: (indices[rows], distances[rows]),
+            everyone,
+            everyone,
+            width,
+            k,
+            barrier,
+            self.seed,
+            self.runtime,
         )
         short = np.flatnonzero(found.indices[:, -1] < 0)
         found.indices[short], found.distances[short], _ = self._exact(self.points, short, k, barrier)
@@ -112,7 +119,9 @@ class GeneralIndex:
         if self._kd_tree is None:
             return self._exact(points, rows, k, None)
         width, names = min(k, self.n), np.arange(self.n)
-        return nearest_listed(lambda at: self._kd_query(points[at], width), rows, names, width, k, None, self.runtime)
+        return nearest_listed(
+            lambda at: self._kd_query(points[at], width), rows, names, width, k, None, self.seed, self.runtime
+        )
 
     def _kd_query(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         assert self._kd_tree is not None
@@ -120,7 +129,9 @@ class GeneralIndex:
 
     def _exact(self, points: Any, rows: np.ndarray, k: int, barrier: Barrier | None) -> Graph:
         names = np.arange(self.n)
-        return nearest_listed(lambda at: self._distances(points[at]), rows, names, self.n, k, barrier, self.runtime)
+        return nearest_listed(
+            lambda at: self._distances(points[at]), rows, names, self.n, k, barrier, self.seed, self.runtime
+        )
 
     def _distances(self, queries: Any) -> np.ndarray:
         if sparse.issparse(queries) and self.metric == "euclidean":

@@ -8,6 +8,7 @@ from scipy import sparse
 from sparse_ad.geometry import block_rows, read_rows
 from sparse_ad.runtime import Runtime
 
+ANOMALY = 0.2  # of the rows
 FIRST_COLUMNS = 4  # a few columns already tell most rows apart
 
 
@@ -31,19 +32,41 @@ def _hash_view(data: Any, rows: np.ndarray, columns: slice, seed: int, runtime: 
     return np.concatenate(runtime.blocks(run, len(rows), block_rows(data)))
 
 
-def first_copies(views: list[Any], rows: np.ndarray, runtime: Runtime) -> np.ndarray:
-    """For each of ``rows``, the first of them that equals it in all ``views``, by a 64-bit hash."""
-    suspects, hashes = np.arange(len(rows)), np.zeros(len(rows), np.uint64)
-    passes = [(views[0], slice(FIRST_COLUMNS)), *((view, slice(None)) for view in views)]
-    for seed, (data, columns) in enumerate(passes):
-        hashes += _hash_view(data, rows[suspects], columns, seed, runtime)
-        ordered = np.sort(hashes)
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        if not len(repeated):
+def _repeated(hashes: np.ndarray) -> np.ndarray:
+    ordered = np.sort(hashes)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return np.zeros(len(hashes), bool)
+    return repeated[np.minimum(np.searchsorted(repeated, hashes), len(repeated) - 1)] == hashes
+
+
+def _counts(hashes: np.ndarray) -> np.ndarray:
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[kinds]
+
+
+def stand_ins(views: list[Any], rows: np.ndarray, n_neighbors: int, at_random: bool, runtime: Runtime) -> np.ndarray:
+    """For each of ``rows``, the one that stands for its block of copies: the first, or a random one.
+
+    In discrete data rows also coincide by chance, and how often they do is the very evidence of
+    something common. So a block counts only if it makes up most of its ties in some view.
+    """
+    if not _repeated(_hash_view(views[0], rows, slice(FIRST_COLUMNS), 0, runtime)).any():
+        return rows
+    joint, ties = np.zeros(len(rows), np.uint64), np.full(len(rows), len(rows))
+    for seed, view in enumerate(views):
+        hashes = _hash_view(view, rows, slice(None), seed, runtime)
+        if not (tied := _repeated(hashes)).any():
             return rows
-        shared = repeated[np.minimum(np.searchsorted(repeated, hashes), len(repeated) - 1)] == hashes
-        suspects, hashes = suspects[shared], hashes[shared]
-    _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+        joint += hashes
+        ties[~tied], ties[tied] = 1, np.minimum(ties[tied], _counts(hashes[tied]))
+    copies = np.flatnonzero(_repeated(joint))
+    sizes, ties = _counts(joint[copies]), ties[copies]
+    merged = 2 * sizes > ties
+    if merged.sum() > ANOMALY * len(rows):  # then they are the rule, and only blocks with next to no other ties count
+        merged &= ties - sizes < n_neighbors / 2
+    copies = np.random.default_rng(0).permutation(copies[merged]) if at_random else copies[merged]
+    _, firsts, kinds = np.unique(joint[copies], return_index=True, return_inverse=True)
     originals = rows.copy()
-    originals[suspects] = rows[suspects[firsts]][kinds]
+    originals[copies] = rows[copies[firsts]][kinds]
     return originals

@@ -74,6 +74,10 @@ class Disagreement(NamedTuple):
         rows = np.flatnonzero(scores > THRESHOLD)
         if np.sum(mismatch[rows] ** 2) < HARMLESS * np.sum(mismatch**2):
             return rows[:0]
+        # The rest of a frozen block goes too: those few agree only by chance, and would still distort the walk.
+        flags = (scores > THRESHOLD).astype(np.float64)
+        is_surrounded = [2 * walk.sums(flags, operator.runtime) > walk.degree for walk in operator.walks]
+        rows = np.flatnonzero(flags + np.any(is_surrounded, axis=0))
         return rows[np.argsort(-scores[rows], kind="stable")]
 
     def of_others(self, steps: list[sparse.csr_array]) -> Array:

@@ -15,6 +15,7 @@ from sparse_ad.solver.spectrum import Spectrum, measured, not_converged
 GUARD = 2  # least number of extra vectors, so that a pair of eigenvalues is never cut in two
 MAX_ITERATIONS = 500
 SAFE_INDEPENDENCE = 3e-3  # once a basis was nearer than this to dependent, W is orthogonalised
+ROUNDING = 1e-16  # of an eigenvalue, whose error the energy of its residual estimates
 DAMPING = 0.35  # a full coarse correction would bring large steps between aggregates
 STALL = 10  # iterations after which the aggregates are checked against the iterate
 FLOAT32_GAP = 2e-6  # below this coarse gap, float32 rounding would swamp the residuals
@@ -125,7 +126,8 @@ class MultilevelSolver:
         energy = squares + self.coarse.precondition(basis[1], self._gain())
         # The residual in the preconditioner's norm, against the gap, estimates the angle still to go.
         yardsticks = np.maximum(self.gaps, max(0.01 * self.gaps[-1], 1e-11))
-        self.errors = (np.sqrt(energy / yardsticks) * (energy > 1e-19))[: self.count]
+        is_settled = (energy < ROUNDING) | (self.gaps < 1e3 * ROUNDING)  # no gap is below zero
+        self.errors = np.where(is_settled, 0, np.sqrt(energy / yardsticks))[: self.count]
         self.iterations += 1
 
     def _gain(self) -> float:
