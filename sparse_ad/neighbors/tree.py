@@ -82,7 +82,7 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
         2048,
     )
     plane_scales = np.empty((len(centres), TILE, TILE), np.float32)
-    kernels.fill_plane_scales(centres, plane_scales)
+    runtime.blocks(lambda part: kernels.fill_plane_scales(centres[part], plane_scales[part]), len(centres), 512)
     arrays = map(read_only, (tiles, members, leaf_tiles, centres, children, plane_scales))
     return Tree._make([*arrays, len(level_centres)])
 
