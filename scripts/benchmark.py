@@ -47,9 +47,14 @@ def run_manifolds(views, timings):
 
 def run_scanpy(views, timings):
     import scanpy
+    from pynndescent import PyNNDescentTransformer
+
+    class Search(PyNNDescentTransformer):  # scanpy's own choice, but giving the sparse type that scanpy expects
+        def fit_transform(self, X, y=None):
+            return sparse.csr_matrix(super().fit_transform(X))
 
     cells = scanpy.AnnData(views[0])
-    scanpy.pp.neighbors(cells, n_neighbors=16, use_rep="X", transformer="pynndescent")
+    scanpy.pp.neighbors(cells, n_neighbors=16, use_rep="X", transformer=Search(16, n_jobs=-1))
     scanpy.tl.diffmap(cells, n_comps=5)
     return cells.obsm["X_diffmap"][:, 1:]
 
@@ -140,10 +145,10 @@ def measure(contender, name, n, seed, data):
     CONTENDERS[contender](few, {}, **scene.settings)
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     print("warm", flush=True)
-    start = time.perf_counter()
+    before, start = peak_memory(), time.perf_counter()
     embedding = CONTENDERS[contender](views, timings, **scene.settings)
     result = {"seconds": time.perf_counter() - start, "memory": peak_memory() - size, "stages": timings}
-    print("timed", flush=True)
+    result["added"] = peak_memory() - before
     if contender == "sparse_ad":
         result["recall"] = recall(views[0], scene.settings.get("metric", "euclidean"))
     print(json.dumps(result | {"quality": quality(embedding, scene.truth)}))
@@ -177,8 +182,8 @@ def compare(jobs, arguments):
             ratio = result["seconds"] / results.get((name, n, "sparse_ad"), result)["seconds"]
             stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in result["stages"].items())
             print(
-                f"{head}{result['seconds']:8.2f} s {ratio:6.2f}x {result['memory'] / 1e6:6.0f} MB  quality "
-                f"{result['quality']:.4f}  recall {result.get('recall', np.nan):.3f}  {stages}",
+                f"{head}{result['seconds']:8.2f} s {ratio:6.2f}x {result['memory'] / 1e6:6.0f} MB above the input, "
+                f"{result['added'] / 1e6:5.0f} added  quality {result['quality']:.4f}  recall {result.get('recall', np.nan):.3f}  {stages}",
                 flush=True,
             )
     return results

@@ -1,6 +1,6 @@
 """`sparse-ad embed` as a cluster job. Memory is the peak anonymous resident memory of the process tree (Linux).
 
-python scripts/benchmark_jobs.py limits [--largest 10000000] estimates kills dask [--folder DIR]
+python scripts/benchmark_jobs.py limits [--largest 10000000] estimates images kills dask [--folder DIR]
 """
 
 import argparse
@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from sparse_ad.datasets import circle_r2, closed_curve, loops
+from sparse_ad.datasets import circle_r2, closed_curve, loops, two_sensors
 from sparse_ad.jobs.limits import parse_size
 
-COMMAND = [sys.executable, "-m", "sparse_ad", "embed"]
+COMMAND = [sys.executable, "-m", "sparse_ad"]
 
 
 def write_loops(folder, n, width=64, n_views=2, seed=5):
@@ -57,7 +57,7 @@ def estimated(*arguments):
 
 def report(label, paths, x, *options):
     out = paths[0].with_name("out.npy")
-    (estimate, expected), (seconds, peak) = (run(*paths, "-o", out, *options) for run in (estimated, watched))
+    (estimate, expected), (seconds, peak) = (run("embed", *paths, "-o", out, *options) for run in (estimated, watched))
     print(
         f"{label:44}{seconds:7.1f} s (plan {expected:.0f}) {peak / 2**20:6.0f} MiB, estimate {estimate / peak:.2f}x, "
         f"R² {circle_r2(np.load(out), x):.4f}",
@@ -85,10 +85,22 @@ def estimates(folder, arguments):
         report(f"{n:,} x {width} x {n_views} {' '.join(options)}", *write_loops(folder, n, width, n_views), *options)
 
 
+def images(folder, arguments):
+    paths = [folder / "before.npy", folder / "after.npy"]
+    for side, *options in [(1000,), (3000,), (3000, "--memory", "600MiB"), (400, "--method", "diffusion")]:
+        for path, image in zip(paths, two_sensors((500, 500)), strict=False):
+            np.save(path, np.tile(image, (6, 6, 1))[:side, :side])
+        (estimate, _), (seconds, peak) = (
+            run("change", *paths, "-o", folder / "out.npy", *options) for run in (estimated, watched)
+        )
+        label = f"change, {side:,} x {side:,} {' '.join(options)}"
+        print(f"{label:44}{seconds:7.1f} s {peak / 2**20:6.0f} MiB, estimate {estimate / peak:.2f}x", flush=True)
+
+
 def kills(folder, arguments):
     paths, _ = write_loops(folder, 150_000)
     out, work, rng = folder / "out.npy", folder / "work", np.random.default_rng(0)
-    options = [*paths, "-o", out, "--work-dir", work, "--no-test"]
+    options = ["embed", *paths, "-o", out, "--work-dir", work, "--no-test"]
     seconds, _ = watched(*options)
     expected, same, repeated, partial, resumed = np.load(out), 0, 0, 0, 0
     for moment in rng.uniform(0.3, 1, 20) * seconds:  # the first third is Python's start
@@ -135,7 +147,7 @@ def dask(folder, arguments):
 
 
 def main():
-    suites = {suite.__name__: suite for suite in (limits, estimates, kills, dask)}
+    suites = {suite.__name__: suite for suite in (limits, estimates, images, kills, dask)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--largest", type=int, default=5_000_000)

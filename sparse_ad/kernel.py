@@ -24,16 +24,20 @@ def _find_one_way_edges(indices: Array, weights: Array, rows: Array, reconcile: 
         row, ahead = rows[visit], rows[min(visit + 8, len(rows) - 1)] * k
         prefetch(indices, ahead)
         prefetch(indices, ahead + k - 1)
+        if reconcile:  # such graphs come in no useful order, so each neighbour is a cache miss
+            for slot in range(k):
+                ahead = indices[rows[min(visit + 2, len(rows) - 1)], slot] * k
+                for line in (0, k - 1):
+                    prefetch(indices, ahead + line)
+                    prefetch(weights, ahead + line)
         for slot in range(k):
             other, listed = indices[row, slot], 0
             if other >= 0:
                 for back in range(k):
-                    listed += indices[np.uint64(other), back] == row
+                    listed += (back + 1) * (indices[np.uint64(other), back] == row)
             one_way[visit, slot] = (other >= 0) & (listed == 0)
             if reconcile and listed:
-                for back in range(k):
-                    if indices[other, back] == row and weights[other, back] > weights[row, slot]:
-                        weights[row, slot] = weights[other, back]
+                weights[row, slot] = max(weights[row, slot], weights[other, listed - 1])
 
 
 @kernel
@@ -48,7 +52,9 @@ def _count_edges(indices: Array, rows: Array, one_way: Array, counts: Array) -> 
 
 
 @kernel
-def _fill_edges(indices: Array, weights: Array, rows: Array, one_way: Array, cursor: Array, csr: tuple) -> None:
+def _fill_edges(
+    indices: Array, weights: Array, rows: Array, one_way: Array, scattered: bool, cursor: Array, csr: tuple
+) -> None:
     _, columns, values = csr
     k = indices.shape[1]
     for visit in range(len(rows)):
@@ -59,6 +65,12 @@ def _fill_edges(indices: Array, weights: Array, rows: Array, one_way: Array, cur
             prefetch(weights, ahead * k + line)
             prefetch(columns, cursor[ahead] + line)
             prefetch(values, cursor[ahead] + line)
+        for slot in range(k if scattered else 0):
+            far, near = min(visit + 6, len(rows) - 1), min(visit + 3, len(rows) - 1)
+            prefetch(cursor, indices[rows[far], slot] * one_way[far, slot])
+            place = cursor[indices[rows[near], slot] * one_way[near, slot]]
+            prefetch(columns, place)
+            prefetch(values, place)
         for slot in range(k):
             other = indices[row, slot]
             if other >= 0:
@@ -83,7 +95,7 @@ def _symmetric_walk(graph: Graph, weights: Array, runtime: Runtime) -> Walk:
     _count_edges(indices, rows, one_way, indptr[1:])
     np.cumsum(indptr, out=indptr)
     csr = indptr, runtime.empty(indptr[-1], np.int32), runtime.empty(indptr[-1], np.float32)
-    _fill_edges(indices, weights, rows, one_way, indptr[:-1].copy(), csr)
+    _fill_edges(indices, weights, rows, one_way, is_foreign, indptr[:-1].copy(), csr)
     return Walk.from_csr(csr, runtime)
 
 
@@ -95,6 +107,10 @@ def _local_scales(distances: Array, rank: int) -> Array:
     ties, listed = (rows == 0).sum(axis=1), np.isfinite(rows).sum(axis=1)
     scales[odd] = np.where(listed > ties, rows[np.arange(len(odd)), np.minimum(ties + rank, listed) - 1], np.nan)
     return scales
+
+
+def _no_bias(n: int) -> Array:
+    return np.broadcast_to(np.float32(1), n)
 
 
 @dataclass
@@ -111,14 +127,16 @@ class Kernel:
     def fit(cls, graph: Graph, rank: int, epsilon: float | None) -> "Kernel":
         n, k = graph.indices.shape
         if epsilon is not None:
-            return cls(k, 0, epsilon**0.5, np.full(n, epsilon**0.5, np.float32), np.ones(n, np.float32))
+            return cls(k, 0, epsilon**0.5, np.full(n, epsilon**0.5, np.float32), _no_bias(n))
         scales = _local_scales(graph.distances, rank)
         known = scales[~np.isnan(scales)]
         typical = float(np.median(known[:: len(known) // 65536 + 1])) if len(known) else 1.0
-        return cls(k, rank, typical, np.nan_to_num(scales, nan=typical), np.ones(n, np.float32))
+        return cls(k, rank, typical, np.nan_to_num(scales, nan=typical), _no_bias(n))
 
     def take(self, rows: Array) -> "Kernel":
-        return replace(self, scales=self.scales[rows], bias=self.bias[rows])
+        return replace(
+            self, scales=self.scales[rows], bias=self.bias[rows] if self.bias.strides[0] else _no_bias(len(rows))
+        )
 
     def _affinities(self, indices: Array, distances: Array, scales: Array) -> Array:
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):

@@ -25,6 +25,8 @@ EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end li
 PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 45  # resident: indices, degrees and scores
 PER_THREAD = 16 * MIB
 LOADING, COMPILING = 40 * MIB, 150 * MIB  # our kernels, from the cache or afresh
+START_UP = 1.0  # seconds
+SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 DESCENT_COMPILER = 500 * MIB
 
 
@@ -101,6 +103,16 @@ def overhead(runtime: Runtime) -> int:
     return compiler + PER_THREAD * runtime.n_threads
 
 
+def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Runtime) -> Plan:
+    """Plan ``rank`` eigenpairs and ``count`` coordinates for each snapshot, and hold the runtime to it."""
+    held = n_snapshots * n * (4 * rank + 8 * count + 1)
+    side_by_side = max(1, min(runtime.n_threads, n_snapshots - 1, SIDE_BY_SIDE_SAMPLES // n))
+    resident = n * (20 * rank + 100 + 4 * n_snapshots) + overhead(runtime)
+    budget = runtime.reserve(resident, held + side_by_side * n * (32 * rank + 400))
+    stages = {"start-up": START_UP, "eigenpairs": 1e-6 * n * rank * n_snapshots / runtime.n_threads}
+    return Plan(budget, held + 150 * n * n_snapshots if runtime.work_dir else 0, stages)
+
+
 def plan_fit(
     matrices: list[Any], view_settings: list[ViewSettings], settings: Settings, count: int, runtime: Runtime
 ) -> Plan:
@@ -118,7 +130,7 @@ def plan_fit(
         resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
     products = {1: 8, 2: 8, 3: 36}.get(n_views, 2 * n_views**2 if settings.order else 2 * n_views) * settings.n_steps
     stages = {
-        "start-up, checks and selection": 2.5 + 1.5e-6 * n * n_views,
+        "start-up, checks and selection": START_UP + 1e-6 * n * n_views,
         "neighbours": sum(need.seconds for need in needs) / runtime.n_threads,
         "kernel and ordering": 7e-9 * walks,
         "eigenvectors": n * lanes * (3e-7 + 4e-10 * products * walks / n / n_views) / runtime.n_threads,

@@ -69,6 +69,7 @@ class Attempt:
             coarse = CoarseLevel(core.operator)
             core.keep(coarse.order)
             self.piece_sizes = coarse.piece_sizes()
+            del coarse.order
         if self._exclude(np.flatnonzero(self.piece_sizes < handful(n, self.n_neighbors)), "they are in tiny pieces"):
             return False
         with runtime.stage("eigenvectors"):
@@ -91,7 +92,7 @@ class Attempt:
         estimate = self.solver.estimate().head(LANES)
         first = int(np.argmax(1 - estimate.values >= NO_GAP))
         with self.runtime.stage("selection"):
-            return first, float(spread(self.core.operator, estimate.head(first + 2))[first:].min())
+            return first, float(spread(self.core.operator, estimate)[first : first + 2].min())
 
     def gap(self, mode: int) -> float:
         return 1 - self.solver.estimate().values[mode]

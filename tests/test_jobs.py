@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from films import write_video
 from numpy.testing import assert_array_equal
 
-from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, runtime
+from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, change_map, runtime
 from sparse_ad.datasets import loops
 from sparse_ad.jobs.limits import parse_size
 from sparse_ad.runtime import Runtime
@@ -197,3 +197,17 @@ def test_snapshots_on_workers(client):
     snapshots = [loops(3000, common=weight)[0][0] for weight in (0.3, 0.5, 0.7)]
     remote, local = (ChangingDiffusion(scheduler=scheduler).fit(snapshots) for scheduler in (client, None))
     assert_array_equal(remote.change(0, 2), local.change(0, 2))
+
+
+def test_changing_data_is_planned_bounded_and_resumed(stages, empty_process, tmp_path):
+    snapshots = [view[:12_000] for view in VIEWS]
+    expected = ChangingDiffusion().fit(snapshots).change()
+    model = ChangingDiffusion(memory_limit=ChangingDiffusion().plan(snapshots).budget.resident, work_dir=tmp_path)
+    assert model.plan(snapshots).budget.scratch > 0
+    assert_array_equal(model.fit(snapshots).change(), expected)
+    stages()
+    assert_array_equal(model.fit(snapshots).change(), expected)
+    assert stages() == [[], ["eigenpairs of snapshot 0"]]  # the others are fitted quietly
+    assert len(list(tmp_path.glob("eigenpairs-*/state.zip"))) == 2
+    with pytest.raises(MemoryError, match="smallest limit"):
+        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit="1GiB")

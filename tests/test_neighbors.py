@@ -89,3 +89,10 @@ def test_metrics_that_only_pynndescent_defines():
     points = np.random.default_rng(0).dirichlet(np.ones(6), 200).astype("f4")
     graph = build_index(points, "hellinger", 0, RUNTIME).graph(5, Barrier.among(np.arange(200)))
     assert_allclose(graph.distances, np.sort(cdist(points**0.5, points**0.5))[:, 1:6] / 2**0.5, atol=1e-4)
+
+
+def test_sparse_rows_with_few_shared_features():
+    points = sparse.random_array((3000, 2000), density=0.002, rng=0, dtype="f4", format="csr")
+    points.data -= 0.3
+    graph = build_index(points, "euclidean", 0, RUNTIME).graph(10, Barrier.among(np.arange(3000)))
+    assert_allclose(graph.distances[:200], np.sort(cdist(points[:200].toarray(), points.toarray()))[:, 1:11], atol=1e-6)

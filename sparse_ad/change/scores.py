@@ -10,6 +10,7 @@ from sparse_ad.change.features import as_image, blur, pixel_features, principal_
 from sparse_ad.change.residual import residual_scores
 from sparse_ad.change.threshold import change_mask
 from sparse_ad.errors import DataWarning
+from sparse_ad.planning import START_UP, Plan, overhead, plan_snapshots
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.settings import number, one_of, seed_from
 
@@ -65,6 +66,7 @@ def change_map(
     smoothing, seed = number("smoothing", smoothing, 0, MAX_SMOOTHING), seed_from(random_state)
     runtime = Runtime(n_jobs, verbose, memory_limit, work_dir, scheduler)
     images = {"before": as_image(before, "before"), "after": as_image(after, "after")}
+    plan_change(images["before"].shape, method, runtime)
     with serial_blas:
         with runtime.stage("features"):
             features, valid = _features(images, smoothing, nodata, runtime)
@@ -78,6 +80,17 @@ def change_map(
     return (scores, change_mask(scores)) if return_mask else scores
 
 
+def plan_change(shape: tuple[int, ...], method: str, runtime: Runtime) -> Plan:
+    """Plan a change map, and hold the runtime to it."""
+    n = shape[0] * shape[1]
+    if method == "diffusion":
+        from sparse_ad.changing.snapshot import AUTO_RANK
+
+        return plan_snapshots(n, 2, AUTO_RANK + 4, 1, runtime)  # the features weigh as much as four eigenvectors
+    budget = runtime.reserve(24 * n + overhead(runtime) + runtime.n_threads * 2**23, 84 * n)
+    return Plan(budget, 0, {"start-up": START_UP, "features and scores": 3e-6 * n / runtime.n_threads})
+
+
 def _features(
     images: dict[str, Any], smoothing: float, nodata: float | None, runtime: Runtime
 ) -> tuple[list[Array], Array]:
@@ -86,8 +99,6 @@ def _features(
     if before.shape[:2] != after.shape[:2]:
         sizes = " and ".join(f"{name} is {image.shape[0]} x {image.shape[1]}" for name, image in images.items())
         raise ValueError(f"the images must have one height and width, with any bands last, but {sizes}")
-    n = before.shape[0] * before.shape[1]
-    runtime.reserve(resident=24 * n + runtime.n_threads * 2**25, large=84 * n)
     valid = runtime.empty(before.shape[:2], np.bool_)
     valid.fill(True)
     bands = {name: usable_bands(image, name, nodata, valid, runtime) for name, image in images.items()}

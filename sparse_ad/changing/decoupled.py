@@ -18,12 +18,11 @@ from sparse_ad.diffusion_map import DiffusionModel
 from sparse_ad.errors import DataWarning
 from sparse_ad.estimator import Savable
 from sparse_ad.inputs import read_inputs, row_numbers
+from sparse_ad.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_snapshots
 from sparse_ad.propagation import check_output_size
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.selection.shape import handful, support
 from sparse_ad.settings import DEFAULT_NEIGHBORS, Settings, number, view_settings, whole_number
-
-SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 
 
 class ChangingDiffusion(BaseEstimator, Savable):
@@ -121,14 +120,20 @@ class ChangingDiffusion(BaseEstimator, Savable):
             for position, (matrix, own) in enumerate(zip(matrices, own_settings, strict=True))
         ]
 
+    def _plan(self, jobs: list[Job], runtime: Runtime) -> Plan:
+        n = jobs[0].data.shape[0]
+        rank = AUTO_RANK if self.rank == "auto" else min(int(self.rank), n)
+        return plan_snapshots(n, len(jobs), rank, self.n_components, runtime)
+
+    def plan(self, X: Any) -> Plan:
+        """The memory, disk and time that ``fit(X)`` would take, from shapes alone. ``MemoryError`` if it cannot fit."""
+        return self._plan(self._jobs(X), self._runtime())
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find each snapshot's eigenpairs, and embed them all in the reference's space."""
         jobs, runtime = self._jobs(X), self._runtime()
         reference, seed = _position("reference", self.reference, len(jobs)), jobs[0].settings.seed
-        n = jobs[0].data.shape[0]
-        rank = AUTO_RANK if self.rank == "auto" else min(int(self.rank), n)
-        held = len(jobs) * n * (4 * rank + 8 * self.n_components + 1)
-        runtime.reserve(resident=n * (20 * rank + 100 + 4 * len(jobs)), large=held + n * (32 * rank + 400))
+        self._plan(jobs, runtime)
         with serial_blas:
             snapshots = _fit_snapshots(jobs, reference, runtime)
             self._adopt(snapshots, max(s.auto_time for s in snapshots) if self.t == "auto" else float(self.t), seed)

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--smoothing", type=float, default=1.0, metavar="PIXELS", help="the finest detail that counts (default: 1)")
     add("--nodata", type=float, metavar="VALUE", help="pixels with this value in every band have no data")
     add("--ignore-grid", action="store_true", help="pair pixels by position, whatever their georeferencing")
-    options.add_job_options(parser, dry_run=False)
+    options.add_job_options(parser)
     options.add_seed(parser)
 
 
@@ -26,15 +26,19 @@ def run(arguments: Namespace) -> None:
     import numpy as np
 
     from sparse_ad.change.rasters import SCORE_SUFFIXES, common_place, read_raster, write_map
-    from sparse_ad.change.scores import change_map
+    from sparse_ad.change.scores import change_map, plan_change
     from sparse_ad.change.threshold import change_threshold
     from sparse_ad.io.destination import check_output
+    from sparse_ad.runtime import Runtime
 
     before, after = read_raster(arguments.before), read_raster(arguments.after)
     check_output(arguments.output, [*before.files, *after.files], SCORE_SUFFIXES)
     if arguments.mask:
         check_output(arguments.mask, [*before.files, *after.files, arguments.output], SCORE_SUFFIXES)
     place = (before.place or after.place) if arguments.ignore_grid else common_place(before, after)
+    if arguments.dry_run:
+        print(plan_change(before.pixels.shape, arguments.method, Runtime(**options.job_settings(arguments))))
+        return
     scores = change_map(
         before.pixels,
         after.pixels,

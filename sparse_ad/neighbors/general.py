@@ -17,9 +17,11 @@ from scipy import sparse
 from sparse_ad._jit import with_writable_cache
 from sparse_ad.neighbors.candidates import nearest_listed
 from sparse_ad.neighbors.graph import Barrier, Graph
+from sparse_ad.neighbors.overlaps import Overlaps
 from sparse_ad.runtime import Runtime
 
 EXACT_ROWS = 20_000
+EXACT_PRODUCTS = 5e10  # of sparse values: about the time that pynndescent takes to compile
 KD_TREE_FEATURES = 8
 _MINKOWSKI = {"manhattan": 1, "chebyshev": np.inf}
 # SciPy's name, for the metrics that it and pynndescent define alike.
@@ -82,17 +84,15 @@ class GeneralIndex:
     def __init__(self, points: Any, metric: str, seed: int, runtime: Runtime) -> None:
         self.points, self.metric, self.seed, self.runtime = points, metric, seed, runtime
         self.n, self._kd_tree = points.shape[0], None
-        if sparse.issparse(points):
-            self._transposed = points.T.tocsr().astype(np.float64)
-            self._squares = self._transposed.power(2).sum(axis=0)
-        elif metric in _MINKOWSKI and points.shape[1] <= KD_TREE_FEATURES:
+        self._overlaps = Overlaps(points) if sparse.issparse(points) and metric == "euclidean" else None
+        if metric in _MINKOWSKI and not sparse.issparse(points) and points.shape[1] <= KD_TREE_FEATURES:
             from scipy.spatial import KDTree
 
             self._kd_tree = KDTree(points)
 
     def graph(self, k: int, barrier: Barrier) -> Graph:
         everyone = np.arange(self.n)
-        if self.n <= EXACT_ROWS:
+        if self.n <= EXACT_ROWS or (self._overlaps and self._overlaps.products <= EXACT_PRODUCTS):
             return self._exact(self.points, everyone, k, barrier)
         width = min(self.n, k + 1 if barrier.bars_only_self else 3 * k + 2 * min(barrier.window, 4 * k))
         if self._kd_tree is not None:
@@ -128,17 +128,14 @@ class GeneralIndex:
         return self._kd_tree.query(points, range(1, k + 1), p=_MINKOWSKI[self.metric])[::-1]
 
     def _exact(self, points: Any, rows: np.ndarray, k: int, barrier: Barrier | None) -> Graph:
-        names = np.arange(self.n)
+        names, width = np.arange(self.n), self._overlaps.width if self._overlaps else self.n
         return nearest_listed(
-            lambda at: self._distances(points[at]), rows, names, self.n, k, barrier, self.seed, self.runtime
+            lambda at: self._distances(points[at]), rows, names, width, k, barrier, self.seed, self.runtime
         )
 
-    def _distances(self, queries: Any) -> np.ndarray:
-        if sparse.issparse(queries) and self.metric == "euclidean":
-            queries = queries.astype(np.float64)
-            squares = queries.power(2).sum(axis=1)[:, None] + self._squares
-            gaps = squares - 2 * (queries @ self._transposed).toarray()
-            return np.sqrt(np.where(gaps > 1e-14 * squares, gaps, 0))  # rounding must not part copies
+    def _distances(self, queries: Any) -> Any:
+        if self._overlaps:
+            return self._overlaps.distances(queries)
         if sparse.issparse(queries) and self.metric == "manhattan":
             from sklearn.metrics.pairwise import manhattan_distances
 

@@ -106,10 +106,10 @@ class TreeIndex:
         homes = np.repeat(np.arange(len(leaf_tiles) - 1, dtype=np.int32), np.diff(leaf_tiles) * TILE)
         return members[members >= 0], homes[members >= 0]
 
-    def effort(self, k: int, barrier: Barrier) -> Effort:
+    def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS) -> Effort:
         """The least reach at which a sample of rows gets ``TARGET_RECALL`` of its exact neighbours."""
         n, width = self.points.shape
-        if n <= EXACT_ROWS or width <= EXACT_FEATURES:
+        if n <= exact_rows or width <= EXACT_FEATURES:
             return Effort(1.0, 0.0)
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
         rows, homes = (array[probes] for array in self._rows_and_homes)
@@ -145,7 +145,11 @@ class TreeIndex:
 
     def query(self, points: np.ndarray, k: int) -> Graph:
         if k not in self._query_efforts:
-            self._query_efforts[k] = self.effort(k, Barrier.among(np.arange(len(self.points))))
+            # Queries may far outnumber the points, so wide ones are searched exactly only among fewer.
+            n, width = self.points.shape
+            self._query_efforts[k] = self.effort(
+                k, Barrier.among(np.arange(n)), EXACT_ROWS // (1 if width <= 16 else 5)
+            )
         points, homes, tree = read_only(points), np.empty(len(points), np.int32), self.tree
         self.runtime.blocks(
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192

@@ -10,7 +10,9 @@ from scipy import sparse
 
 from sparse_ad._simd import LANES
 from sparse_ad.operators import Operator
+from sparse_ad.runtime import Runtime
 from sparse_ad.solver.spectrum import Spectrum
+from sparse_ad.walk import Walk
 
 THRESHOLD = 6.0  # times the mismatch that is usual nearby; on a line, 3 standard deviations are 5.7
 FLOOR = 0.01  # mismatches below this share of the embedding's size are all alike
@@ -32,6 +34,11 @@ def _is_continuum(vectors: Array) -> Array:
     sample = vectors[:: len(vectors) // 20_000 + 1]
     widths = np.sort(np.diff(np.quantile(sample, np.linspace(0.002, 0.998, 101), axis=0), axis=0), axis=0)
     return widths[-10:].sum(axis=0) < 0.5 * widths.sum(axis=0)  # the sparsest tenth spans less than half
+
+
+def _means(walk: Walk, values: Array, runtime: Runtime) -> Array:
+    sums = walk.sums(values, runtime)
+    return np.divide(sums, walk.degree, out=sums).astype(np.float32)
 
 
 def _relative(mismatch: Array, usual_logs: Iterable[Array]) -> Array:
@@ -60,7 +67,7 @@ class Disagreement(NamedTuple):
 
         mismatch = np.concatenate(runtime.blocks(measure, n, 8192))
         logs = np.log(mismatch + FLOOR, dtype=np.float64)
-        return cls(probes, mismatch, _relative(mismatch, (w.sums(logs, runtime) / w.degree for w in operator.walks)))
+        return cls(probes, mismatch, _relative(mismatch, (_means(walk, logs, runtime) for walk in operator.walks)))
 
     def shortcuts(self, operator: Operator, estimate: Spectrum) -> Array:
         """The samples to leave out, worst first.
@@ -76,7 +83,7 @@ class Disagreement(NamedTuple):
             return rows[:0]
         # The rest of a frozen block goes too: those few agree only by chance, and would still distort the walk.
         flags = (scores > THRESHOLD).astype(np.float64)
-        is_surrounded = [2 * walk.sums(flags, operator.runtime) > walk.degree for walk in operator.walks]
+        is_surrounded = [_means(walk, flags, operator.runtime) > 0.5 for walk in operator.walks]
         rows = np.flatnonzero(flags + np.any(is_surrounded, axis=0))
         return rows[np.argsort(-scores[rows], kind="stable")]
 

@@ -52,8 +52,12 @@ def _local_variation(csr: tuple, x: Array, out: Array, start: int, stop: int) ->
 def spread(operator: Operator, spectrum: Spectrum) -> Array:
     """For each eigenvector, the share of the samples over which it does its changing."""
     runtime, count = operator.runtime, len(spectrum.values)
-    functions = as_block(spectrum.vectors, np.float32, runtime)
-    functions /= operator.trivial[:, None].astype(np.float32)
+    is_flat = np.ptp(operator.trivial) == 0
+    if is_flat and spectrum.vectors.flags.c_contiguous and spectrum.vectors.shape[1] == LANES:
+        functions = spectrum.vectors  # the solver's own block, which spares a copy at the peak of a fit
+    else:
+        functions = as_block(spectrum.vectors, np.float32, runtime)
+        functions /= operator.trivial[:, None].astype(np.float32)
 
     def moments(part: slice) -> Array:
         variation, one = np.zeros((part.stop - part.start, count)), np.empty_like(functions[part])
