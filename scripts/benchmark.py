@@ -183,7 +183,8 @@ def compare(jobs, arguments):
             stages = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in result["stages"].items())
             print(
                 f"{head}{result['seconds']:8.2f} s {ratio:6.2f}x {result['memory'] / 1e6:6.0f} MB above the input, "
-                f"{result['added'] / 1e6:5.0f} added  quality {result['quality']:.4f}  recall {result.get('recall', np.nan):.3f}  {stages}",
+                f"{result['added'] / 1e6:5.0f} added  quality "
+                f"{result['quality']:.4f}  recall {result.get('recall', np.nan):.3f}  {stages}",
                 flush=True,
             )
     return results

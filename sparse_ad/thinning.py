@@ -17,6 +17,7 @@ SMALLEST_SIZE, AMPLE_SIZE = 500, 50_000
 DENSITY = 2  # a thinned graph has this many times the samples and the neighbours, which averages out weak links
 MARGIN = 1.2  # accuracy starts to fall a little before the fall can be seen
 LEAST_SPREAD = 0.03  # pieces that are this distinct even at the coarsest scale are true clusters
+LEAST_SUPPORT = 0.1  # of the samples; a leading coordinate on fewer shows one leaky cluster, not a shape
 MANY_PIECES = 200  # with more, the pieces are taken for grains of one shape and not for clusters
 
 
@@ -44,12 +45,14 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
 
     @cache
     def pilot(size: float) -> tuple[float, bool]:
-        """The spread at this scale, and whether the whole graph has lost much of its conductance against it."""
+        """The spread at this scale, and whether it shows a shape that the whole graph has lost."""
         coarser, sample = at(size)
         attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet(checkpoints=False)), sample, 1, rough=True)
         mode, spread = attempt.smoothness()
         # size · gap stays level as a sound shape is sampled more densely, and plunges as it breaks.
-        return spread, size * attempt.gap(mode) > 2 * n * whole.gap(mode)
+        has_plunged = size * attempt.gap(mode) > 2 * n * whole.gap(mode)
+        share = support(attempt.solver.estimate().vectors[:, mode : mode + 1])[0] / len(sample)
+        return spread, has_plunged and (share > LEAST_SUPPORT or size == smallest)
 
     with problem.runtime.stage("selection", "looking for a coarser scale"):
         sound = smallest = _smallest_size(whole)

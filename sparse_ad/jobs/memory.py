@@ -1,10 +1,8 @@
 """Large arrays: in memory while the allowance lasts, and in scratch files after that."""
 
-import ctypes
 import math
 import mmap
 import os
-import sys
 import tempfile
 import weakref
 from pathlib import Path
@@ -14,13 +12,6 @@ import numpy as np
 
 CACHE_LINE = 64
 SMALL = 2**20  # arrays below this many bytes are not worth counting
-LARGE = 2**24
-
-
-def return_freed_memory() -> None:
-    """glibc keeps what NumPy's temporaries leave behind, a tenth of a large fit's peak, until it is asked."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 class Allocator:
@@ -40,8 +31,6 @@ class Allocator:
         size = count * itemsize
         if size >= SMALL and self.in_memory + size > self.allowance:
             return np.frombuffer(self._mapped(size), dtype).reshape(shape)
-        if size >= LARGE:
-            return_freed_memory()
         raw = np.empty(count + CACHE_LINE // itemsize, dtype)
         if size >= SMALL:
             self._held[id(raw)] = size
