@@ -14,6 +14,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
+from numba.core.runtime import rtsys
 
 Result = TypeVar("Result")
 _njit: Any = partial(numba.jit, nopython=True, error_model="numpy", no_cfunc_wrapper=True)
@@ -46,6 +47,14 @@ def _save_alone(save: Callable[..., None], folder: str, *compiled: Any) -> None:
         save(*compiled)  # a cache that cannot be written costs only time
 
 
+def _load_lean(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own loader first imports its whole compiler, which is a fifth of a small job's time."""
+    rtsys.initialize(context)
+    with suppress(OSError):
+        return cache._load_overload(signature, context)
+    return None
+
+
 def is_cached(dispatcher: Any) -> bool:
     """Whether a kernel has been compiled before, by any process."""
     cache = getattr(dispatcher, "_cache", None)
@@ -58,6 +67,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher: Any = with_writable_cache(lambda: compiler(function))
     if cache := getattr(dispatcher, "_cache", None):
         cache.save_overload = partial(_save_alone, cache.save_overload, cache.cache_path)
+        if hasattr(cache, "_load_overload"):
+            cache.load_overload = partial(_load_lean, cache)
     return dispatcher
 
 

@@ -10,7 +10,7 @@ from sparse_ad._jit import kernel
 from sparse_ad._simd import prefetch
 from sparse_ad.neighbors import Graph
 from sparse_ad.runtime import Runtime
-from sparse_ad.walk import BLOCK_ROWS, Walk
+from sparse_ad.walk import BLOCK_ROWS, Walk, empty_edges
 
 # Weights stop falling at exp(-50), so that a far sample keeps a row to normalise.
 LARGEST_EXPONENT = 50.0
@@ -94,7 +94,7 @@ def _symmetric_walk(graph: Graph, weights: Array, runtime: Runtime) -> Walk:
     indptr = np.zeros(n + 1, np.int64)
     _count_edges(indices, rows, one_way, indptr[1:])
     np.cumsum(indptr, out=indptr)
-    csr = indptr, runtime.empty(indptr[-1], np.int32), runtime.empty(indptr[-1], np.float32)
+    csr = (indptr, *empty_edges(indptr[-1], runtime))
     _fill_edges(indices, weights, rows, one_way, is_foreign, indptr[:-1].copy(), csr)
     return Walk.from_csr(csr, runtime)
 

@@ -121,7 +121,7 @@ def plan_fit(
     needs = [view_needs(*pair) for pair in zip(matrices, view_settings, strict=True)]
     walks = sum(need.walk for need in needs)
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
-    solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
+    solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + 2 * LANES * (n_views > 1)))
     large = sum(need.kept for need in needs) + max(searching, solving, walks + 20 * n * count)
     resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
     if settings.eigen_solver == "arpack":
@@ -135,5 +135,5 @@ def plan_fit(
         "kernel and ordering": 7e-9 * walks,
         "eigenvectors": n * lanes * (3e-7 + 4e-10 * products * walks / n / n_views) / runtime.n_threads,
     }
-    budget = runtime.reserve(resident + overhead(runtime), large)
+    budget = runtime.reserve(resident + overhead(runtime), large, working=4 * n * 8 * lanes)
     return Plan(budget, int(2 * walks + n * (80 + 4 * count)) if runtime.work_dir else 0, stages)

@@ -122,17 +122,24 @@ class Runtime:
         """Map over blocks of rows. Blocks do not depend on the thread count, so neither do results."""
         return self.map(function, (slice(start, min(start + size, n)) for start in range(0, n, size)), label)
 
-    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-        """An array that grows with the data. Under a memory limit it may be backed by a scratch file."""
-        return self._allocator.empty(shape, dtype)
+    def empty(self, shape: int | tuple[int, ...], dtype: Any, written_once: bool = False) -> np.ndarray:
+        """An array that grows with the data. Under a memory limit it may be backed by a scratch file.
 
-    def reserve(self, resident: float, large: float) -> Budget:
-        """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``."""
+        Those that are ``written_once`` and then only read are the first to go there.
+        """
+        return self._allocator.empty(shape, dtype, written_once)
+
+    def reserve(self, resident: float, large: float, working: float = 0) -> Budget:
+        """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``.
+
+        ``working`` of those bytes are rewritten again and again.
+        """
         limit, held = self.memory_limit or granted_memory(), self._allocator.in_memory
         resident, large = int(max(0, memory_in_use() - held) + resident), int(large + held)
         if limit is None:
             return Budget(None, resident, large, 0)
         room = self._allocator.allowance = limit - resident
+        self._allocator.working = working
         budget = Budget(limit, resident, min(large, room), large if large > room else 0)
         if room < 0:
             raise MemoryError(

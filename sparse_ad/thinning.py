@@ -5,6 +5,7 @@ A scale is given as a size: the number of samples among which the usual count of
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
@@ -19,6 +20,12 @@ MARGIN = 1.2  # accuracy starts to fall a little before the fall can be seen
 LEAST_SPREAD = 0.03  # pieces that are this distinct even at the coarsest scale are true clusters
 LEAST_SUPPORT = 0.1  # of the samples; a leading coordinate on fewer shows one leaky cluster, not a shape
 MANY_PIECES = 200  # with more, the pieces are taken for grains of one shape and not for clusters
+
+
+class _Pilot(NamedTuple):
+    spread: float  # of the leading coordinates' variation
+    has_plunged: bool  # the whole graph's conductance, against this one's
+    share: float  # of the samples that the leading coordinate lives on
 
 
 def _smallest_size(whole: Attempt) -> float:
@@ -44,26 +51,26 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
         return replace(problem, views=views), np.sort(shuffled[: round(size * density)])
 
     @cache
-    def pilot(size: float) -> tuple[float, bool]:
-        """The spread at this scale, and whether it shows a shape that the whole graph has lost."""
+    def pilot(size: float) -> _Pilot:
         coarser, sample = at(size)
         attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet(checkpoints=False)), sample, 1, rough=True)
         mode, spread = attempt.smoothness()
         # size · gap stays level as a sound shape is sampled more densely, and plunges as it breaks.
         has_plunged = size * attempt.gap(mode) > 2 * n * whole.gap(mode)
         share = support(attempt.solver.estimate().vectors[:, mode : mode + 1])[0] / len(sample)
-        return spread, has_plunged and (share > LEAST_SUPPORT or size == smallest)
+        return _Pilot(spread, has_plunged, share)
 
     with problem.runtime.stage("selection", "looking for a coarser scale"):
         sound = smallest = _smallest_size(whole)
-        if smallest > n / 1.3 or pilot(smallest)[0] < LEAST_SPREAD or not pilot(smallest)[1]:
+        if smallest > n / 1.3 or pilot(smallest).spread < LEAST_SPREAD or not pilot(smallest).has_plunged:
             return None
         # From the top down, since at too coarse a scale short circuits make any shape look whole.
-        enough, broken, size = min(STEP_SPREAD, pilot(smallest)[0] / 2), float(n), n / 8
-        while size > sound and pilot(size)[0] < enough:
+        enough, broken, size = min(STEP_SPREAD, pilot(smallest).spread / 2), float(n), n / 8
+        while size > sound and pilot(size).spread < enough:
             broken, size = size, size / 4
         sound = max(sound, size)
         while broken > 1.5 * sound and sound < AMPLE_SIZE:
             size = (sound * broken) ** 0.5
-            sound, broken = (size, broken) if pilot(size)[0] >= enough else (sound, size)
-    return at(max(smallest, sound / MARGIN)) if pilot(sound)[1] else None
+            sound, broken = (size, broken) if pilot(size).spread >= enough else (sound, size)
+    is_shape = pilot(sound).has_plunged and pilot(sound).share > LEAST_SUPPORT
+    return at(max(smallest, sound / MARGIN)) if is_shape else None

@@ -88,6 +88,10 @@ def scale_rows(x: Array, scale: Array, out: Array, runtime: Runtime) -> Array:
     return out
 
 
+def empty_edges(count: int, runtime: Runtime) -> tuple[Array, Array]:
+    return runtime.empty(count, np.int32, written_once=True), runtime.empty(count, np.float32, written_once=True)
+
+
 def as_block(values: Array, dtype: DTypeLike, runtime: Runtime) -> Array:
     """Columns padded with zeros to the width that the products take."""
     block = runtime.empty((len(values), -(-values.shape[1] // LANES) * LANES), dtype)
@@ -177,6 +181,6 @@ class Walk:
         else:
             visit((indptr, self.indices[:0], self.weights[:0]), False)
         np.cumsum(indptr, out=indptr)
-        csr = indptr, runtime.empty(indptr[-1], np.int32), runtime.empty(indptr[-1], np.float32)
+        csr = (indptr, *empty_edges(indptr[-1], runtime))
         visit(csr, True)
         return Walk(*csr, self.degree[rows]) if is_permutation else Walk.from_csr(csr, runtime)

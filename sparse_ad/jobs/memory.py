@@ -17,6 +17,7 @@ SMALL = 2**20  # arrays below this many bytes are not worth counting
 class Allocator:
     def __init__(self, folder: Path | None) -> None:
         self.folder, self.allowance = folder, math.inf
+        self.working = 0.0  # of the allowance, kept for arrays that are rewritten: in a file they cost far more
         self._held: dict[int, int] = {}
 
     def __reduce__(self) -> tuple[type, tuple[None]]:
@@ -26,10 +27,10 @@ class Allocator:
     def in_memory(self) -> int:
         return sum(self._held.copy().values())
 
-    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    def empty(self, shape: int | tuple[int, ...], dtype: Any, written_once: bool = False) -> np.ndarray:
         count, itemsize = int(np.prod(shape)), np.dtype(dtype).itemsize
         size = count * itemsize
-        if size >= SMALL and self.in_memory + size > self.allowance:
+        if size >= SMALL and self.in_memory + size > self.allowance - written_once * self.working:
             return np.frombuffer(self._mapped(size), dtype).reshape(shape)
         raw = np.empty(count + CACHE_LINE // itemsize, dtype)
         if size >= SMALL:

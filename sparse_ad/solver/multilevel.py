@@ -40,17 +40,18 @@ class MultilevelSolver:
         is_slow = len(self.coarse_gaps) == width and self.coarse_gaps[-1] < SHARPEN_GAP
         self.power = operator.sharp_power if is_slow else 1
         # The iterate X, the search direction W and the last move P; then I − A applied to each.
-        self.state = self.runtime.empty((2, 3, n, width), self.dtype)
+        self.basis, self.images = ([self.runtime.empty((n, width), self.dtype) for _ in range(3)] for _ in range(2))
+        self.n, self.width = n, width
         self.unit_trivial = (operator.trivial / np.sqrt(n)).astype(self.dtype)
         self.block_rows = max(256, 2**15 // width)
-        self.product = operator.product(self.state[0, 0], self.power)
+        self.product = operator.product(self.basis[0], self.power)
         self.iterations, self.errors = 0, np.full(count, np.inf)
         self.independence = 1.0
         self._start(modes, rng)
 
     def _start(self, modes: Array, rng: np.random.Generator) -> None:
-        (x, w, _), (n, width), known = self.state[0], self.state.shape[2:], modes.shape[1]
-        self.runtime.blocks(lambda part: self.state[:, :, part].fill(0), n, 16 * self.block_rows)
+        (x, w, _), n, width, known = self.basis, self.n, self.width, modes.shape[1]
+        self.runtime.map(lambda block: block.fill(0), self.basis + self.images)
         if known < width:
             w[:, known:] = rng.standard_normal((n, width - known)) / np.sqrt(n)
         self.coarse.add_prolonged(np.pad(modes, ((0, 0), (0, width - known))), w)
@@ -60,13 +61,13 @@ class MultilevelSolver:
             x.fill(0)
         self._advance()
 
-    def _side_by_side(self, blocks: Array, part: slice) -> Array:
+    def _side_by_side(self, blocks: list[Array], part: slice) -> Array:
         # Rows are copied whole, as opaque items, which is several times faster than by element.
-        rows = blocks[:, part].view((np.void, blocks.shape[2] * self.dtype.itemsize))[..., 0]
-        return np.ascontiguousarray(rows.T).view(self.dtype)
+        row = np.dtype((np.void, self.width * self.dtype.itemsize))
+        return np.concatenate([block[part].view(row) for block in blocks], axis=1).view(self.dtype)
 
     def _summed(self, function: Callable[[slice], Array]) -> Any:
-        return np.sum(self.runtime.blocks(function, self.state.shape[2], self.block_rows), axis=0, dtype=np.float64)
+        return np.sum(self.runtime.blocks(function, self.n, self.block_rows), axis=0, dtype=np.float64)
 
     def _combination(self, coefficients: Array, overlap: Array) -> Callable[[Array, slice, Array], None]:
         """Writes ``span @ coefficients``, less its trivial part, for one block of rows."""
@@ -79,7 +80,7 @@ class MultilevelSolver:
         return write
 
     def _orthogonalise_search(self) -> None:
-        basis = self.state[0]
+        basis = self.basis
 
         def gram(part: slice) -> Array:
             span = self._side_by_side(basis, part)
@@ -88,20 +89,19 @@ class MultilevelSolver:
         sums = self._summed(gram)
         write = self._combination(fresh_directions(sums[:-1], sums[-1], 10 * np.finfo(self.dtype).eps), sums[-1])
         self.runtime.blocks(
-            lambda part: write(self._side_by_side(basis, part), part, basis[1, part]), basis.shape[1], self.block_rows
+            lambda part: write(self._side_by_side(basis, part), part, basis[1][part]), self.n, self.block_rows
         )
 
     def _advance(self) -> None:
         """Move X to the best block in the span of X, W and P, and leave its preconditioned residuals in W."""
-        basis, images = self.state
-        n, width = basis.shape[1:]
+        basis, images, width = self.basis, self.images, self.width
         if self.independence < SAFE_INDEPENDENCE:  # else rounding in the images would grow with every step
             self._orthogonalise_search()
         self.product(basis[1], images[1])
 
         def gram(part: slice) -> Array:
-            np.subtract(basis[1, part], images[1, part], out=images[1, part])
-            both = self._side_by_side(self.state.reshape(6, n, width), part)
+            np.subtract(basis[1][part], images[1][part], out=images[1][part])
+            both = self._side_by_side(basis + images, part)
             span = both[:, : 3 * width]
             return np.vstack([both.T @ span, self.unit_trivial[part] @ span])
 
@@ -116,9 +116,9 @@ class MultilevelSolver:
         def update(part: slice) -> Array:
             span, image_span = self._side_by_side(basis, part), self._side_by_side(images, part)
             for write, slot, coefficients in zip(writers, (0, 2), (iterate, move), strict=True):
-                write(span, part, basis[slot, part])
-                np.matmul(image_span, coefficients, out=images[slot, part])
-            residuals = np.subtract(images[0, part], basis[0, part] @ diagonal, out=basis[1, part])
+                write(span, part, basis[slot][part])
+                np.matmul(image_span, coefficients, out=images[slot][part])
+            residuals = np.subtract(images[0][part], basis[0][part] @ diagonal, out=basis[1][part])
             return np.diag(residuals.T @ residuals)
 
         squares = self._summed(update)
@@ -144,29 +144,29 @@ class MultilevelSolver:
             separation = np.clip(1 - self.gaps[: self.count] / max(self.gaps[-1], 1e-300), 0.05, 1)
             if self.rank >= self.count and (self.errors <= np.maximum(tolerance * separation, 3e-8)).all():
                 return True
-            if self.rank < min(self.state.shape[3], self.state.shape[2] - 1):
+            if self.rank < min(self.width, self.n - 1):
                 self._refill()
-            if self.iterations % STALL == 0 and self.coarse.split_straddlers(self.operator, self.state[0, 0]):
-                self.coarse_gaps = self.coarse.slow_modes(self.state.shape[3], np.random.default_rng(0))[0]
+            if self.iterations % STALL == 0 and self.coarse.split_straddlers(self.operator, self.basis[0]):
+                self.coarse_gaps = self.coarse.slow_modes(self.width, np.random.default_rng(0))[0]
             self._advance()
         return False
 
     def _refill(self) -> None:
-        spare = self.state[0, 1, :, self.rank :]
+        spare = self.basis[1][:, self.rank :]
         spare[:] = np.random.default_rng(self.iterations).standard_normal(spare.shape)
 
     def estimate(self) -> Spectrum:
         """The current iterate, guard vectors included. It is overwritten by further iterations."""
         values = 1 - np.maximum(self.gaps, 0)
-        return Spectrum(np.sign(values) * np.abs(values) ** (1 / self.power), self.state[0, 0], self.residuals)
+        return Spectrum(np.sign(values) * np.abs(values) ** (1 / self.power), self.basis[0], self.residuals)
 
     def finish(self, tolerance: float) -> Spectrum:
         if not self.converge(tolerance, MAX_ITERATIONS) and not (self.errors <= max(tolerance, 1e-4)).all():
             residuals = np.array2string(self.residuals[: self.count], precision=1, threshold=8)
             raise not_converged("multilevel", f"residuals {residuals} remain after {self.iterations} iterations")
-        vectors = self.runtime.empty((self.state.shape[2], self.count), self.dtype)
-        vectors[:] = self.state[0, 0, :, : self.count]
-        del self.state, self.product
+        vectors = self.runtime.empty((self.n, self.count), self.dtype)
+        vectors[:] = self.basis[0][:, : self.count]
+        del self.basis, self.images, self.product
         if self.power > 1:
             return measured(self.operator, vectors)
         return Spectrum(1 - np.maximum(self.gaps, 0), vectors, self.residuals).head(self.count)
