@@ -21,6 +21,7 @@ from sparse_ad.settings import Settings, ViewSettings, number, view_settings, wh
 class Savable:
     """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
 
+    metadata_: dict[str, Any]
     _saved_as: str  # the public class that ``load`` makes
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -55,7 +56,6 @@ class Embedder(Savable):
 
     n_components: int | str
     _noun = "view"  # what errors call one of the inputs
-    metadata_: dict[str, Any]
 
     def _split(self, X: Any) -> list[Any]:
         raise NotImplementedError
