@@ -24,7 +24,8 @@ def support(vectors: Array) -> Array:
 
 def handful(n: int, n_neighbors: int) -> float:
     """Fewer samples than this are a clique and not a cluster: both a sliver of the data and a few neighbourhoods."""
-    return max(min(0.005 * n, 4 * n_neighbors), min(0.03 * n, n_neighbors / 2, 8))
+    # The smaller a share of the data, the more neighbourhoods it may span.
+    return max(min(0.03 * n, n_neighbors / 2, 8), min(0.005 * n, 4 * n_neighbors), min(0.002 * n, 16 * n_neighbors))
 
 
 def clique_members(spectrum: Spectrum, limit: float) -> Array:
