@@ -22,9 +22,9 @@ from sparse_ad.staging import is_lazy, slabs
 
 MIB = 2**20
 EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end lists
-PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 45  # resident: indices, degrees and scores
-PER_THREAD = 16 * MIB
-LOADING, COMPILING = 40 * MIB, 150 * MIB  # our kernels, from the cache or afresh
+PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 50  # resident: indices, degrees and scores
+PER_THREAD = 12 * MIB
+LOADING, COMPILING = 20 * MIB, 150 * MIB  # our kernels, from the cache or afresh
 START_UP = 1.0  # seconds
 SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 DESCENT_COMPILER = 500 * MIB
@@ -121,7 +121,7 @@ def plan_fit(
     needs = [view_needs(*pair) for pair in zip(matrices, view_settings, strict=True)]
     walks = sum(need.walk for need in needs)
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
-    solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + 2 * LANES * (n_views > 1)))
+    solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
     large = sum(need.kept for need in needs) + max(searching, solving, walks + 20 * n * count)
     resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
     if settings.eigen_solver == "arpack":

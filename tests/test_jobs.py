@@ -210,4 +210,4 @@ def test_changing_data_is_planned_bounded_and_resumed(stages, empty_process, tmp
     assert stages() == [[], ["eigenpairs of snapshot 0"]]  # the others are fitted quietly
     assert len(list(tmp_path.glob("eigenpairs-*/state.zip"))) == 2
     with pytest.raises(MemoryError, match="smallest limit"):
-        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit="1GiB")
+        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit="500MiB")

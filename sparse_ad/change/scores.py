@@ -66,7 +66,7 @@ def change_map(
     smoothing, seed = number("smoothing", smoothing, 0, MAX_SMOOTHING), seed_from(random_state)
     runtime = Runtime(n_jobs, verbose, memory_limit, work_dir, scheduler)
     images = {"before": as_image(before, "before"), "after": as_image(after, "after")}
-    plan_change(images["before"].shape, method, runtime)
+    plan_change([image.shape for image in images.values()], method, runtime)
     with serial_blas:
         with runtime.stage("features"):
             features, valid = _features(images, smoothing, nodata, runtime)
@@ -80,14 +80,14 @@ def change_map(
     return (scores, change_mask(scores)) if return_mask else scores
 
 
-def plan_change(shape: tuple[int, ...], method: str, runtime: Runtime) -> Plan:
+def plan_change(shapes: list[tuple[int, ...]], method: str, runtime: Runtime) -> Plan:
     """Plan a change map, and hold the runtime to it."""
-    n = shape[0] * shape[1]
+    n, planes = shapes[0][0] * shapes[0][1], sum(min(6, (*shape, 1)[2]) for shape in shapes)
     if method == "diffusion":
         from sparse_ad.changing.snapshot import AUTO_RANK
 
         return plan_snapshots(n, 2, AUTO_RANK + 4, 1, runtime)  # the features weigh as much as four eigenvectors
-    budget = runtime.reserve(24 * n + overhead(runtime) + runtime.n_threads * 2**23, 84 * n)
+    budget = runtime.reserve(10 * n + overhead(runtime) + runtime.n_threads * 2**23, (12 + 6 * planes) * n)
     return Plan(budget, 0, {"start-up": START_UP, "features and scores": 3e-6 * n / runtime.n_threads})
 
 

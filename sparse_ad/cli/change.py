@@ -37,7 +37,8 @@ def run(arguments: Namespace) -> None:
         check_output(arguments.mask, [*before.files, *after.files, arguments.output], SCORE_SUFFIXES)
     place = (before.place or after.place) if arguments.ignore_grid else common_place(before, after)
     if arguments.dry_run:
-        print(plan_change(before.pixels.shape, arguments.method, Runtime(**options.job_settings(arguments))))
+        shapes = [before.pixels.shape, after.pixels.shape]
+        print(plan_change(shapes, arguments.method, Runtime(**options.job_settings(arguments))))
         return
     scores = change_map(
         before.pixels,
