@@ -82,8 +82,8 @@ def run_dense(views, timings):
 
 
 def neighbor_graph(view, metric="euclidean"):
-    from sparse_ad.geometry import Geometry
     from sparse_ad.neighbors import Barrier
+    from sparse_ad.neighbors.geometry import Geometry
     from sparse_ad.runtime import Runtime
 
     rows, runtime = np.arange(view.shape[0]), Runtime()

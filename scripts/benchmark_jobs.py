@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from sparse_ad.datasets import circle_r2, closed_curve, loops, two_sensors
-from sparse_ad.jobs.limits import parse_size
+from sparse_ad.runtime.limits import parse_size
 
 COMMAND = [sys.executable, "-m", "sparse_ad"]
 

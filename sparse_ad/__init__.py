@@ -7,20 +7,20 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that a call pays only for what it needs.
 _HOMES = {
-    "AlternatingDiffusion": "transformers",
-    "ChangingDiffusion": "changing.decoupled",
+    "AlternatingDiffusion": "estimators.transformers",
+    "ChangingDiffusion": "estimators.changing.decoupled",
     "ConvergenceError": "errors",
     "DataWarning": "errors",
-    "DiffusionMap": "transformers",
-    "FrameProjection": "frames",
-    "FrameStream": "frames",
-    "TimeCoupledDiffusion": "changing.coupled",
-    "change_map": "change.scores",
-    "change_mask": "change.threshold",
-    "common_test": "significance",
-    "load": "storage",
-    "new_directions": "components",
-    "sliding_windows": "windows",
+    "DiffusionMap": "estimators.transformers",
+    "FrameProjection": "io.frames",
+    "FrameStream": "io.frames",
+    "TimeCoupledDiffusion": "estimators.time_coupled",
+    "change_map": "change_maps.scores",
+    "change_mask": "change_maps.threshold",
+    "common_test": "estimators.significance",
+    "load": "estimators.storage",
+    "new_directions": "estimators.components",
+    "sliding_windows": "inputs.windows",
 }
 _SUBMODULES = ("datasets", "io", "plot", "report", "tl")
 __all__ = list(_HOMES)

@@ -12,7 +12,7 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from sparse_ad.frames import FrameStream
+from sparse_ad.io.frames import FrameStream
 
 _GRID = 200  # cells along each side; one marker covers a cell
 _MOST_IN_LEGEND = 20

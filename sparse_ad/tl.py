@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.estimators.transformers import AlternatingDiffusion
+from sparse_ad.inputs.settings import view_settings
 from sparse_ad.io import LoadedView, align_views
 from sparse_ad.io.align import index_by_id, take_rows
 from sparse_ad.io.view import listing
 from sparse_ad.kernel import Kernel
 from sparse_ad.neighbors import Graph
 from sparse_ad.runtime import Runtime
-from sparse_ad.settings import view_settings
-from sparse_ad.transformers import AlternatingDiffusion
 
 _GRAPH_NEIGHBORS = 15
 

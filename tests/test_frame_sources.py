@@ -11,7 +11,7 @@ from PIL import Image
 
 from sparse_ad import FrameProjection, FrameStream
 from sparse_ad.datasets import two_cameras
-from sparse_ad.frames import check_aligned
+from sparse_ad.io.frames import check_aligned
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sparse_ad import AlternatingDiffusion, DiffusionMap, geometry
+from sparse_ad import AlternatingDiffusion, DiffusionMap
 from sparse_ad.datasets import circle_r2, loops, tori
+from sparse_ad.neighbors import geometry
 
 VIEWS = [
     np.round(100 * view).astype(float) + np.random.default_rng(0).integers(0, 2, view.shape) for view in loops(500)[0]

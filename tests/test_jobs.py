@@ -16,10 +16,10 @@ from distributed import Client, LocalCluster
 from films import write_video
 from numpy.testing import assert_array_equal
 
-from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, change_map, runtime
+from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, change_map
 from sparse_ad.datasets import loops
-from sparse_ad.jobs.limits import parse_size
-from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import Runtime, runtime
+from sparse_ad.runtime.limits import parse_size
 
 VIEWS = loops(30_000)[0]
 VIEWS[1][:300] = VIEWS[1][300:600]  # so that some samples are left out, and placed by extension

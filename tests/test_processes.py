@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import sparse_ad
-from sparse_ad.jobs import limits
+from sparse_ad.runtime import limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, affinity and cgroups are Linux's")
 FIT = """
@@ -28,7 +28,7 @@ def fit(seed=0, n=20_000):
 PRODUCT = """
 import sys, numpy as np
 from sparse_ad.runtime import Runtime
-from sparse_ad.walk import scale_rows
+from sparse_ad.kernel.walk import scale_rows
 for dtype in sys.argv[1:]:
     assert (scale_rows(np.ones((3, 8), dtype), np.full(3, 2.0), np.empty((3, 8), dtype), Runtime()) == 2).all()
 """
@@ -56,7 +56,7 @@ def test_a_read_only_install_and_home(tmp_path):
     package = shutil.copytree(
         Path(sparse_ad.__file__).parent, tmp_path / "sparse_ad", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for blocked in (package / "__pycache__", tmp_path / "home"):
+    for blocked in (package / "kernel" / "__pycache__", tmp_path / "home"):
         blocked.touch()
     code = PRODUCT + "import numba, os; print(numba.config.CACHE_DIR, oct(os.stat(numba.config.CACHE_DIR).st_mode))"
     home = str(tmp_path / "home")
@@ -68,7 +68,7 @@ def test_a_read_only_install_and_home(tmp_path):
 def test_cold_jobs_share_one_cache(tmp_path):
     for job in [start(PRODUCT, dtype, NUMBA_CACHE_DIR=str(tmp_path)) for dtype in ("f4", "f8") * 2]:
         finish(job)
-    code = PRODUCT + "from sparse_ad.walk import _scale_rows; print(len(_scale_rows.stats.cache_hits))"
+    code = PRODUCT + "from sparse_ad.kernel.walk import _scale_rows; print(len(_scale_rows.stats.cache_hits))"
     assert finish(start(code, "f4", "f8", NUMBA_CACHE_DIR=str(tmp_path))).strip() == "2"
 
 
@@ -148,7 +148,7 @@ def test_nested_cgroups(version, tmp_path):
         (tmp_path / name).write_text(text + "\n")
     code = """
     from pathlib import Path
-    from sparse_ad.jobs import limits
+    from sparse_ad.runtime import limits
     from sparse_ad.runtime import Runtime
     limits.PROC, limits.CGROUP = Path("proc"), Path("sys")
     print(Runtime().n_threads, Runtime().reserve(0, 0).limit)

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 from sparse_ad import FrameProjection, FrameStream
-from sparse_ad.frames import projection
+from sparse_ad.io.frames import projection
 
 
 def noise(*shape):

@@ -25,10 +25,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     import numpy as np
 
-    from sparse_ad.change.rasters import SCORE_SUFFIXES, common_place, read_raster, write_map
-    from sparse_ad.change.scores import change_map, plan_change
-    from sparse_ad.change.threshold import change_threshold
+    from sparse_ad.change_maps.scores import change_map, plan_change
+    from sparse_ad.change_maps.threshold import change_threshold
     from sparse_ad.io.destination import check_output
+    from sparse_ad.io.rasters import SCORE_SUFFIXES, common_place, read_raster, write_map
     from sparse_ad.runtime import Runtime
 
     before, after = read_raster(arguments.before), read_raster(arguments.after)

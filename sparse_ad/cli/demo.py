@@ -16,10 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     import sparse_ad
-    from sparse_ad.atomic import atomic_path
     from sparse_ad.cli.demo_figure import canonical_correlates, draw_comparison
     from sparse_ad.io import write_embedding
     from sparse_ad.io.destination import check_output
+    from sparse_ad.runtime.atomic import atomic_path
 
     folder = arguments.output
     folder.mkdir(parents=True, exist_ok=True)

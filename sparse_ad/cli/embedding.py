@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import sparse_ad
-from sparse_ad.alternating import AlternatingModel
 from sparse_ad.cli import loading
 from sparse_ad.cli.embed import model_settings
 from sparse_ad.cli.messages import one_line
 from sparse_ad.cli.options import per_view
-from sparse_ad.frames import FrameStream
+from sparse_ad.estimators.alternating import AlternatingModel
+from sparse_ad.inputs.staging import Unread
 from sparse_ad.io import LoadedView, read_labels
 from sparse_ad.io.align import match_columns
 from sparse_ad.io.destination import check_output
+from sparse_ad.io.frames import FrameStream
 from sparse_ad.io.location import Location
 from sparse_ad.report import findings, write_report
-from sparse_ad.staging import Unread
 
 
 def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.errors import DataWarning
-from sparse_ad.frames import FrameProjection, FrameStream, check_aligned
-from sparse_ad.frames.source import FrameSource
+from sparse_ad.inputs.staging import Unread
 from sparse_ad.io import LoadedView, TableOptions, align_views, open_source
 from sparse_ad.io.annotated import is_annotated, modalities
 from sparse_ad.io.destination import Destination
+from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
+from sparse_ad.io.frames.source import FrameSource
 from sparse_ad.io.location import Location
-from sparse_ad.staging import Unread
 
 _FRAME_OPTIONS = ("project", "crop", "grey", "resize", "offset", "stride", "frames")
 

@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     import sparse_ad
     from sparse_ad.cli import loading
-    from sparse_ad.frames import FrameProjection
     from sparse_ad.io.align import match_columns
+    from sparse_ad.io.frames import FrameProjection
 
     names = loading.expand(arguments.views)
     destination = loading.destination(arguments, [*names, str(arguments.model)])

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sparse_ad.atomic import atomic_path
 from sparse_ad.errors import require
 from sparse_ad.io.align import index_by_id, take_rows
 from sparse_ad.io.annotated import ANNOTATED_SUFFIXES, row_names
@@ -17,6 +16,7 @@ from sparse_ad.io.arrays import open_tree
 from sparse_ad.io.ids import escape_formula
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.view import LoadedView, listing
+from sparse_ad.runtime.atomic import atomic_path
 
 _NEEDS = {
     ".npy": None,

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparse_ad.frames.images import TIFF_SUFFIXES, ImageFiles, TiffPages
-from sparse_ad.frames.source import ArrayFrames, FrameSource
-from sparse_ad.frames.video import VIDEO_SUFFIXES, VideoFrames
 from sparse_ad.io.annotated import is_annotated, read_annotated
 from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
+from sparse_ad.io.frames.images import TIFF_SUFFIXES, ImageFiles, TiffPages
+from sparse_ad.io.frames.source import ArrayFrames, FrameSource
+from sparse_ad.io.frames.video import VIDEO_SUFFIXES, VideoFrames
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.tables import TABLE_SUFFIXES, read_table
 from sparse_ad.io.view import MISSING, LoadedView, TableOptions

@@ -8,8 +8,18 @@ exactly zero for copies, and free of the cancellation in ``|a|² + |b|² - 2ab``
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad._jit import helper, kernel
-from sparse_ad._simd import less_bits, load, lowest_bit, multiply_add, prefetch, splat, store, subtract, where_less
+from sparse_ad.runtime.compiling import helper, kernel
+from sparse_ad.runtime.simd import (
+    less_bits,
+    load,
+    lowest_bit,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    subtract,
+    where_less,
+)
 
 TILE = 16  # points in a tile, and the most children of a node
 SAMPLES_PER_CENTRE = 24

@@ -7,9 +7,9 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
-from sparse_ad._jit import kernel
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.compiling import kernel
 
 PRIME = 2**31 - 1
 BLOCK_PAIRS = 2**22  # distances held at once by each thread

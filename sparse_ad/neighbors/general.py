@@ -14,11 +14,11 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from sparse_ad._jit import with_writable_cache
 from sparse_ad.neighbors.candidates import nearest_listed
 from sparse_ad.neighbors.graph import Barrier, Graph
 from sparse_ad.neighbors.overlaps import Overlaps
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.compiling import with_writable_cache
 
 EXACT_ROWS = 20_000
 EXACT_PRODUCTS = 5e10  # of sparse values: about the time that pynndescent takes to compile

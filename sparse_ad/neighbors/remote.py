@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from sparse_ad.jobs.cluster import SharedArray, sharing
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
 from sparse_ad.neighbors.tree import Tree, batch_bounds
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.cluster import SharedArray, sharing
 
 FEWEST_TASKS, TASK_ROWS = 16, 2**15
 

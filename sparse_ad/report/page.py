@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
-from sparse_ad.atomic import atomic_path
 from sparse_ad.report.words import Finding
+from sparse_ad.runtime.atomic import atomic_path
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 62rem; margin: 2rem auto;

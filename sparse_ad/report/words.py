@@ -22,7 +22,7 @@ def findings(model: Any, test: Any = None) -> list[Finding]:
     model : fitted AlternatingDiffusion
     test : result of ``common_test(model)``, optional
     """
-    from sparse_ad.significance import LEVEL
+    from sparse_ad.estimators.significance import LEVEL
 
     n = len(model.embedding_)
     if test is None:

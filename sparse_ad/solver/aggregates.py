@@ -8,9 +8,9 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
-from sparse_ad._jit import helper, kernel
-from sparse_ad._simd import prefetch
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.compiling import helper, kernel
+from sparse_ad.runtime.simd import prefetch
 
 STRONG = 0.05  # an edge is followed if it has this share of the heaviest edge at its start
 FREE_SHARE = 0.75  # of a seed's neighbours; stricter seeds give fewer, fuller aggregates

@@ -6,11 +6,11 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from sparse_ad._jit import kernel
-from sparse_ad._simd import LANES, load, multiply_add, splat, store
+from sparse_ad.kernel.walk import BLOCK_ROWS
 from sparse_ad.operators import Operator, views_in_turn
+from sparse_ad.runtime.compiling import kernel
+from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store
 from sparse_ad.solver.aggregates import aggregate, coarsen, members_by_label, summed_graph
-from sparse_ad.walk import BLOCK_ROWS
 
 SHIFT = 1e-12  # makes the Laplacian invertible; far below any gap that float64 resolves
 NEGLIGIBLE = 1e-8  # a link that carries less than this share of an aggregate's mass joins nothing

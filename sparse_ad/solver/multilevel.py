@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad._simd import LANES
 from sparse_ad.operators import Operator
+from sparse_ad.runtime.simd import LANES
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.ritz import fresh_directions, ritz_step
 from sparse_ad.solver.spectrum import Spectrum, measured, not_converged

@@ -6,8 +6,8 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.errors import ConvergenceError
+from sparse_ad.kernel.walk import as_block
 from sparse_ad.operators import Operator
-from sparse_ad.walk import as_block
 
 
 class Spectrum(NamedTuple):

@@ -1,0 +1,60 @@
+"""Warnings about data that gives a convincing but false result, each with its remedy."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+
+from sparse_ad.engine.problem import Core
+from sparse_ad.engine.selection.shape import handful
+from sparse_ad.engine.view import View
+from sparse_ad.errors import DataWarning
+
+SAMPLE_ROWS = 1000
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=5)
+
+
+def check_units(view: View) -> None:
+    if view.settings.scale or view.sample is None or view.data.shape[1] < 2:
+        return
+    low, high = np.quantile(view.sample, [0.02, 0.98], axis=0)  # so that an outlier is not taken for a unit
+    spreads = high - low
+    widest, rest = spreads.argmax(), np.sort(spreads)[:-1]
+    if rest.any() and spreads[widest] > 10 * np.linalg.norm(rest):
+        _warn(
+            f"feature {widest} of {view.name} spreads {spreads[widest] / np.linalg.norm(rest):,.0f} times as far as "
+            "all its others together, so it alone picks the neighbours. If its units differ, set scale='standard'"
+        )
+
+
+def lags(affinities: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    """For a sample of edges, how many input rows lie between their ends."""
+    sample = np.arange(0, len(rows), len(rows) // SAMPLE_ROWS + 1)
+    edges = affinities[sample].tocoo()
+    lags = np.abs(rows[sample[edges.row]] - rows[edges.col])
+    return lags[lags > 0]
+
+
+def check_adjacency(core: Core) -> None:
+    shares = []
+    for kernel, walk in zip(core.kernels, core.operator.walks, strict=True):
+        gaps, near = lags(walk.affinities(), core.rows), 2 * kernel.n_neighbors * np.ptp(core.rows) / len(core.rows)
+        shares.append(np.mean(gaps <= near) if len(core.rows) > 20 * kernel.n_neighbors else 0)
+    if (second := sorted(shares)[-2]) > 0.5:
+        _warn(
+            f"in two views, {second:.0%} of the neighbours are adjacent rows. Overlapping windows and slow drifts "
+            "pass for a common variable in this way: set exclude_window to one window's length in rows, or pass "
+            "groups. If the rows are merely sorted, there is no harm"
+        )
+
+
+def check_support(support: np.ndarray, core: Core) -> None:
+    limit = 2 * handful(len(core.rows), max(kernel.n_neighbors for kernel in core.kernels))
+    if len(few := np.flatnonzero(support < limit)):
+        _warn(
+            f"column {few[0]} of embedding_ lives on about {support[few[0]]:.0f} samples. Look at the rows where "
+            "it is largest; if they are artefacts, drop them, raise n_neighbors or set scale='rank'"
+        )

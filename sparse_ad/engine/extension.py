@@ -1,0 +1,132 @@
+"""Placing samples that did not shape the fit: new ones, and those that selection left out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import sparse
+
+from sparse_ad.engine.problem import Core
+from sparse_ad.neighbors import Graph, Index
+from sparse_ad.neighbors.geometry import Geometry
+from sparse_ad.operators import Landing
+from sparse_ad.runtime import Runtime
+
+BLOCK_ROWS = 2**15
+
+
+class Entries(NamedTuple):
+    """How samples enter the core's graph."""
+
+    steps: list[sparse.csr_array]  # each view's first step; an empty row where the sample lacks the view
+    matches: sparse.csr_array  # to the core samples that it equals in all its views, if any
+
+    @classmethod
+    def gather(cls, parts: Iterable["Entries"], n: int, core: Core) -> "Entries":
+        """Join the entries of ``n`` samples as they come, in the runtime's memory."""
+        runtime, matches, done = core.operator.runtime, [], 0
+        rooms = [n * max(2, kernel.n_neighbors) for kernel in core.kernels]
+        kind = np.int32 if max(rooms) < 2**31 else np.int64
+        lists = [(runtime.empty(room, np.float32), runtime.empty(room, kind), np.zeros(n + 1, kind)) for room in rooms]
+        for part in parts:
+            for step, (data, indices, indptr) in zip(part.steps, lists, strict=True):
+                span = slice(indptr[done], indptr[done] + step.nnz)
+                data[span], indices[span] = step.data, step.indices
+                indptr[done : done + len(step.indptr)] = step.indptr.astype(kind) + span.start
+            matches.append(part.matches)
+            done += part.matches.shape[0]
+        steps = [sparse.csr_array(arrays, (n, len(core.rows))) for arrays in lists]
+        return cls(steps, sparse.vstack(matches, format="csr"))
+
+    def take(self, rows: Array) -> "Entries":
+        return Entries([step[rows] for step in self.steps], self.matches[rows])
+
+    @classmethod
+    def none(cls, n_views: int, n_core: int) -> "Entries":
+        nothing = sparse.csr_array((0, n_core), dtype=np.float32)
+        return cls([nothing] * n_views, nothing)
+
+    def place(self, landing: Landing, coordinates: Array) -> Array:
+        """Nyström's extension: the last step of the eigenvalue equation, taken from outside."""
+        total, shares = np.zeros((2, self.matches.shape[0], coordinates.shape[1]))
+        for step, (share, field) in zip(self.steps, landing, strict=True):
+            total += share * (step @ field).astype(np.float64)
+            shares += share * (np.diff(step.indptr) > 0)[:, None]
+        total /= np.maximum(shares, 1e-300)
+        matched = np.diff(self.matches.indptr) > 0
+        total[matched] = (self.matches @ coordinates)[matched]
+        return total
+
+    def spread(self, rows: Array) -> sparse.csr_array:
+        """The distribution over core samples that stands in for each of ``rows``."""
+        matches = self.matches[rows]
+        unmatched = sparse.diags_array(np.diff(matches.indptr) == 0, dtype=np.float64)
+        return normalized_rows(matches + unmatched @ sum(step[rows] for step in self.steps))
+
+
+def normalized_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    sums = matrix.sum(axis=1)
+    return sparse.csr_array(sparse.diags_array(1 / np.where(sums > 0, sums, 1)) @ matrix)
+
+
+def _matches(graphs: list[Graph], n_core: int) -> sparse.csr_array:
+    """Core samples at distance zero in every view that can tell: one whose list is all ties cannot."""
+    n = len(graphs[0].indices)
+    votes, voters = sparse.csr_array((n, n_core), dtype=np.float32), np.zeros(n)
+    for graph in graphs:
+        can_tell = (graph.indices[:, 0] >= 0) & (graph.distances[:, -1] > 0)
+        rows, slots = np.nonzero((graph.distances == 0) & can_tell[:, None])
+        votes += sparse.csr_array((np.ones(len(rows), np.float32), (rows, graph.indices[rows, slots])), votes.shape)
+        voters += can_tell
+    votes.data = (votes.data == np.repeat(voters, np.diff(votes.indptr))).astype(np.float32)
+    votes.eliminate_zeros()
+    return normalized_rows(votes).astype(np.float32)
+
+
+@dataclass
+class Reference:
+    """One view of the core samples, for others to find their neighbours in."""
+
+    geometry: Geometry
+    n_features: int
+    rows: Array
+    seed: int
+    runtime: Runtime
+    data: Any = None  # the user's array, read when ``points`` are first needed
+
+    @cached_property
+    def points(self) -> Any:
+        if self.geometry.metric == "precomputed":
+            return np.empty((0, self.n_features), np.float32)
+        points, self.data = self.geometry.points(self.data, self.rows, self.runtime), None
+        return points
+
+    @cached_property
+    def index(self) -> Index:
+        return self.geometry.index(self.points, self.rows, self.seed, self.runtime)
+
+    def neighbors(self, data: Any, rows: Array, present: Array, k: int) -> Graph:
+        """Of ``data[rows]``; where a row is not ``present``, it has none."""
+        graph = Graph(np.full((len(rows), k), -1, np.int32), np.full((len(rows), k), np.inf, np.float32))
+        if present.any():
+            points = self.geometry.points(data, rows[present], self.runtime)
+            found = self.geometry.in_metric(self.index.query(points, k))
+            graph.indices[present], graph.distances[present] = found.indices, found.distances
+        return graph
+
+
+def enter(references: list[Reference], core: Core, views: list[Any], present: list[Array], rows: Array) -> Entries:
+    """The entries of these ``rows`` of ``views``; ``present`` marks, for each view, the rows that have it."""
+    graphs = [
+        reference.neighbors(data, rows, has_view[rows], max(2, kernel.n_neighbors))
+        for reference, kernel, data, has_view in zip(references, core.kernels, views, present, strict=True)
+    ]
+    steps = [kernel.first_step(graph) for kernel, graph in zip(core.kernels, graphs, strict=True)]
+    return Entries(steps, _matches(graphs, len(core.rows)))
+
+
+def row_blocks(rows: Array) -> list[Array]:
+    return [rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS)]

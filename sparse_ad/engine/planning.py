@@ -1,0 +1,139 @@
+"""What a fit will need, from the shapes of its views alone.
+
+Memory has two parts. The large arrays come from ``Runtime.empty``, and move to scratch files once the
+limit leaves no room. The rest must stay resident, and sets the smallest limit that will do. The
+constants are bytes or seconds as measured by ``scripts/benchmark_jobs.py``.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparse_ad.inputs.settings import Settings, ViewSettings
+from sparse_ad.inputs.staging import is_lazy, slabs
+from sparse_ad.neighbors._tree_kernels import search as tree_search
+from sparse_ad.neighbors.geometry import COPY_VALUES, searches_by_tree
+from sparse_ad.runtime import Budget, Runtime
+from sparse_ad.runtime.compiling import is_cached
+from sparse_ad.runtime.limits import format_size
+from sparse_ad.runtime.simd import LANES
+
+MIB = 2**20
+EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end lists
+PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 50  # resident: indices, degrees and scores
+PER_THREAD = 12 * MIB
+LOADING, COMPILING = 20 * MIB, 150 * MIB  # our kernels, from the cache or afresh
+START_UP = 1.0  # seconds
+SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
+DESCENT_COMPILER = 500 * MIB
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Bytes and seconds that a job is expected to need. Printing it gives a table."""
+
+    budget: Budget
+    checkpoints: int
+    stages: dict[str, float]
+
+    @property
+    def memory(self) -> int:
+        """The peak anonymous memory of the whole process."""
+        return self.budget.peak
+
+    @property
+    def disk(self) -> int:
+        return self.budget.scratch + self.checkpoints
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.stages.values())
+
+    def __str__(self) -> str:
+        limit = "no limit" if self.budget.limit is None else f"limit {format_size(self.budget.limit)}"
+        return "\n".join(
+            [
+                f"memory: {format_size(self.memory)} ({limit}; the least that will do is {self.budget.least})",
+                f"disk:   {format_size(self.disk)} (scratch {format_size(self.budget.scratch)}, "
+                f"checkpoints {format_size(self.checkpoints)})",
+                f"time:   about {self.seconds:.0f} s, for data of low intrinsic dimension",
+                *(f"  {stage}: {seconds:.1f} s" for stage, seconds in self.stages.items()),
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class ViewNeeds:
+    kept: float  # large arrays that last the whole fit
+    search: float  # large arrays during the search
+    walk: float
+    resident: float  # during the search, outside the runtime's arrays
+    seconds: float  # on one core
+
+
+def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
+    (n, width), k = data.shape, settings.least_neighbors
+    is_tree, values = (
+        searches_by_tree(data, settings.metric, settings.scale),
+        data.nnz if sparse.issparse(data) else n * width,
+    )
+    kept = values * data.dtype.itemsize if is_lazy(data) or values <= COPY_VALUES else 0
+    resident = (
+        8 * max(np.prod([side.stop - side.start for side in slab]) for slab in slabs(data)) * data.dtype.itemsize
+        if is_lazy(data)
+        else 0
+    )
+    search, seconds = 9.0 * n * k, n * (0.9e-6 + 3e-8 * width) * (k / 15) ** 0.5
+    if is_tree:
+        as_it_lies = data.dtype == np.float32 and not sparse.issparse(data) and not settings.scale
+        search += 4 * n * width * (1.25 if as_it_lies and settings.metric == "euclidean" else 2.25)
+        resident += 0.6 * n * width  # the tree's centres
+    elif settings.metric == "precomputed":
+        resident, seconds = resident + (24 * values if sparse.issparse(data) else 0), 2e-8 * values
+    else:
+        resident, seconds = resident + DESCENT_COMPILER + 40 * values + 70 * n * k, 60 + 30 * seconds
+    return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, resident, seconds)
+
+
+def overhead(runtime: Runtime) -> int:
+    """Resident bytes that do not grow with the data: Numba, and each thread's blocks."""
+    compiler = 0 if tree_search.signatures else LOADING if is_cached(tree_search) else COMPILING
+    return compiler + PER_THREAD * runtime.n_threads
+
+
+def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Runtime) -> Plan:
+    """Plan ``rank`` eigenpairs and ``count`` coordinates for each snapshot, and hold the runtime to it."""
+    held = n_snapshots * n * (4 * rank + 8 * count + 1)
+    side_by_side = max(1, min(runtime.n_threads, n_snapshots - 1, SIDE_BY_SIDE_SAMPLES // n))
+    resident = n * (20 * rank + 100 + 4 * n_snapshots) + overhead(runtime)
+    budget = runtime.reserve(resident, held + side_by_side * n * (32 * rank + 400))
+    stages = {"start-up": START_UP, "eigenpairs": 1e-6 * n * rank * n_snapshots / runtime.n_threads}
+    return Plan(budget, held + 150 * n * n_snapshots if runtime.work_dir else 0, stages)
+
+
+def plan_fit(
+    matrices: list[Any], view_settings: list[ViewSettings], settings: Settings, count: int, runtime: Runtime
+) -> Plan:
+    """Plan a fit of ``count`` eigenvectors, and hold the runtime to it. Raises ``MemoryError`` if it cannot fit."""
+    n, n_views, lanes = matrices[0].shape[0], len(matrices), -(-(count + 2) // LANES) * LANES
+    needs = [view_needs(*pair) for pair in zip(matrices, view_settings, strict=True)]
+    walks = sum(need.walk for need in needs)
+    searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
+    solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
+    large = sum(need.kept for need in needs) + max(searching, solving, walks + 20 * n * count)
+    resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
+    if settings.eigen_solver == "arpack":
+        resident += 8 * n * (2 * max(2 * count + 1, 32) + 4 * count + 8)
+    if settings.order == "pairs" and n_views > 2:
+        resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
+    products = {1: 8, 2: 8, 3: 36}.get(n_views, 2 * n_views**2 if settings.order else 2 * n_views) * settings.n_steps
+    stages = {
+        "start-up, checks and selection": START_UP + 1e-6 * n * n_views,
+        "neighbours": sum(need.seconds for need in needs) / runtime.n_threads,
+        "kernel and ordering": 7e-9 * walks,
+        "eigenvectors": n * lanes * (3e-7 + 4e-10 * products * walks / n / n_views) / runtime.n_threads,
+    }
+    budget = runtime.reserve(resident + overhead(runtime), large, working=4 * n * 8 * lanes)
+    return Plan(budget, int(2 * walks + n * (80 + 4 * count)) if runtime.work_dir else 0, stages)

@@ -1,0 +1,169 @@
+"""Alternating diffusion: Algorithm 1 of Lederman and Talmon."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.estimators import refinement
+from sparse_ad.estimators.base import Embedder
+from sparse_ad.estimators.diffusion_map import DiffusionModel
+from sparse_ad.inputs.settings import one_of, whole_number
+from sparse_ad.inputs.views import list_views, split_columns
+from sparse_ad.kernel.walk import as_block
+from sparse_ad.operators import propagation
+from sparse_ad.runtime import serial_blas
+from sparse_ad.solver import solve
+
+
+class AlternatingModel(Embedder):
+    """``AlternatingDiffusion``, which describes the parameters, without scikit-learn's base classes."""
+
+    _saved_as = "AlternatingDiffusion"
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        n_neighbors: Any = 15,
+        metric: Any = "euclidean",
+        scale: Any = None,
+        bandwidth: Any = "self-tuning",
+        bandwidth_neighbor: Any = None,
+        self_loops: bool = False,
+        exclude_window: int = 0,
+        n_steps: int = 1,
+        order: str = "average",
+        refine: bool = False,
+        robust: bool = True,
+        allow_missing: bool = False,
+        view_columns: Any = None,
+        eigen_solver: str = "auto",
+        memory_limit: str | int | None = None,
+        work_dir: Any = None,
+        scheduler: Any = None,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.scale = scale
+        self.bandwidth = bandwidth
+        self.bandwidth_neighbor = bandwidth_neighbor
+        self.self_loops = self_loops
+        self.exclude_window = exclude_window
+        self.n_steps = n_steps
+        self.order = order
+        self.refine = refine
+        self.robust = robust
+        self.allow_missing = allow_missing
+        self.view_columns = view_columns
+        self.eigen_solver = eigen_solver
+        self.memory_limit = memory_limit
+        self.work_dir = work_dir
+        self.scheduler = scheduler
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _split(self, X: Any) -> list[Any]:
+        views = list_views(X) if self.view_columns is None else split_columns(X, self.view_columns)
+        if len(views) < 2:
+            raise ValueError(
+                f"alternating diffusion needs two or more views, but got {len(views)}. For one view use DiffusionMap; "
+                "to cross-validate, pass one matrix and set view_columns"
+            )
+        return views
+
+    def _spare_components(self) -> int:
+        refines = one_of("refine", self.refine, True, False)
+        return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
+
+    def _embed(self) -> Array:
+        self._refiner: DiffusionModel | None = None
+        if self.refine:
+            with self._fit.runtime.stage("refinement"):
+                weights = refinement.long_time_weights(self._fit.values)
+                self._refiner = refinement.fit_refiner(self._fit, weights, len(self._kept), self.self_loops)
+                return super()._embed()
+        return super()._embed()
+
+    def _coordinates(self, functions: Array) -> Array:
+        values = self._fit.values
+        if self._refiner is None:
+            return functions[:, self._kept] * np.sqrt(np.maximum(values[self._kept], 0))
+        weights = refinement.long_time_weights(values)
+        return self._refiner._place([functions[:, : len(weights)] * weights])
+
+    def _describe(self) -> None:
+        super()._describe()
+        self.disagreement_ = self._fit.disagreement
+        if self._refiner is not None:
+            self.eigenvalues_, self.residuals_ = self._refiner.eigenvalues_, self._refiner.residuals_
+
+    def distances(self, rows: Any = None, cols: Any = None, n_steps: float | None = None) -> Array:
+        """Alternating-diffusion distances between fitted samples: (len(rows), len(cols)).
+
+        With ``n_steps`` they are eq. (27), exactly; walks that have not met are then all about equally far
+        apart. Without it they are taken at a time long enough to order far pairs too, from ten eigenvectors.
+        """
+        if n_steps is not None:
+            return self._walk_distances(rows, cols, n_steps)
+        from scipy.spatial.distance import cdist
+
+        rows, cols, fit = self._positions(rows, "rows"), self._positions(cols, "cols"), self._fit
+        propagation.check_output_size(len(rows), len(cols))
+        if "long_time" not in self._cache:
+            count = min(refinement.COORDINATES, len(fit.functions) - 1)
+            with serial_blas:
+                spectrum = solve(fit.core.operator, count, fit.seed) if len(fit.values) < count else None
+            weights = refinement.long_time_weights(fit.values if spectrum is None else spectrum.values)
+            self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
+        return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
+
+    def smooth(self, values: Any, view: int = 0) -> Array:
+        """Average per-sample ``values`` over each sample's neighbours in one view, counted from 0.
+
+        ``X0 - model.smooth(X0, view=1)`` is what view 0 sees and view 1 does not. Samples that lack the
+        view get NaN.
+        """
+        n, fit, values = len(self._positions(None, "rows")), self._fit, np.asarray(values, dtype=np.float64)
+        if whole_number("view", view, 0) >= len(fit.references):
+            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(fit.references) - 1}")
+        if values.shape[:1] != (n,):
+            raise ValueError(f"values must have a row for each of the {n} fitted samples, not shape {values.shape}")
+        inside, step = values.reshape(n, -1)[fit.core.rows], fit.outside.steps[view]
+        means = fit.core.operator.walks[view].average(as_block(inside, np.float64, fit.runtime), fit.runtime)
+        others = np.where(np.diff(step.indptr)[:, None] > 0, step @ inside, np.nan)
+        return np.vstack([means[:, : inside.shape[1]], others])[fit.slots].reshape(values.shape)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """How well the views agree on held-out samples, from -1 to 1, with no labels.
+
+        Each view places the samples alone; the score is the coordinates' mean correlation between views.
+        """
+        matrices = self._read_new(X).matrices
+        given = [position for position, matrix in enumerate(matrices) if matrix is not None]
+        if len(given) < 2:
+            raise ValueError("a score needs at least two views")
+        if self.allow_missing:
+            complete = ~np.any([np.isnan(matrices[view].sum(axis=1)) for view in given], axis=0)
+            matrices = [matrix if matrix is None else matrix[complete] for matrix in matrices]
+        places = []
+        for view in given:
+            alone = self._place([matrix if position == view else None for position, matrix in enumerate(matrices)])
+            places.append((alone - alone.mean(axis=0)) / np.maximum(alone.std(axis=0), 1e-12))
+        return float(np.mean([first * second for first, second in combinations(places, 2)]))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"refiner": self._refiner and self._refiner._state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._refiner = None
+        if state["refiner"]:
+            self._refiner = DiffusionModel(n_jobs=self.n_jobs)
+            self._refiner._restore(state["refiner"])
+        super()._restore(state)

@@ -1,0 +1,230 @@
+"""What the models share: parameters, input and queries around one ``Fit``."""
+
+import inspect
+import os
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.engine import advice
+from sparse_ad.engine.fit import Fit, fit_problem, pose_problem
+from sparse_ad.engine.planning import Plan, plan_fit
+from sparse_ad.engine.problem import Problem
+from sparse_ad.engine.selection.shape import support
+from sparse_ad.estimators import components
+from sparse_ad.inputs.settings import Settings, ViewSettings, number, view_settings, whole_number
+from sparse_ad.inputs.views import Inputs, group_codes, read_inputs, row_numbers, view_name
+from sparse_ad.neighbors import Barrier, build_index
+from sparse_ad.operators import propagation
+from sparse_ad.runtime import Runtime, serial_blas
+
+
+class Savable:
+    """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
+
+    metadata_: dict[str, Any]
+    _saved_as: str  # the public class that ``load`` makes
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "timings_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+
+    def _state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _runtime(self) -> Runtime:
+        params = self.get_params()
+        return Runtime(**{name: params[name] for name in Runtime.PARAMETERS if name in params})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
+        from sparse_ad.estimators.storage import save
+
+        self._check_fitted()
+        save(self, path)
+
+
+class Embedder(Savable):
+    """Subclasses say how input is cut into views, and how eigenfunctions become coordinates."""
+
+    n_components: int | str
+    _noun = "view"  # what errors call one of the inputs
+
+    def _split(self, X: Any) -> list[Any]:
+        raise NotImplementedError
+
+    def _coordinates(self, functions: Array) -> Array:
+        raise NotImplementedError
+
+    def _spare_components(self) -> int:
+        return 0
+
+    def _describe(self) -> None:
+        """Set the attributes that describe the coordinates."""
+        self.eigenvalues_, self.residuals_ = self._fit.values[self._kept], self._fit.residuals[self._kept]
+
+    def _counts(self) -> tuple[int, int]:
+        """The eigenfunctions that a fit needs, and those that it wants besides."""
+        wanted = whole_number("n_components", self.n_components, 1, "auto")
+        return (1, components.CANDIDATES - 1) if wanted == "auto" else (wanted, self._spare_components())
+
+    def _read(self, X: Any) -> tuple[Inputs, list[ViewSettings], Settings]:
+        params, views = self.get_params(), self._split(X)
+        settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
+        return read_inputs(views, [own.metric for own in own_settings], noun=self._noun), own_settings, settings
+
+    def plan(self, X: Any) -> Plan:
+        """The memory, disk and time that ``fit(X)`` would take, from shapes alone. ``MemoryError`` if it cannot fit."""
+        inputs, own_settings, settings = self._read(X)
+        return plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), self._runtime())
+
+    def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
+        (inputs, own_settings, settings), runtime = self._read(X), self._runtime()
+        codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
+        plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), runtime)
+        return pose_problem(inputs.matrices, own_settings, settings, runtime, codes, self._noun), inputs
+
+    def _fit_to(self, X: Any, groups: Any) -> Any:
+        """Fit, and return the row names."""
+        count, spare = self._counts()
+        with serial_blas:
+            problem, inputs = self._pose(X, groups)
+            fit, runtime = fit_problem(problem, count, spare), problem.runtime
+            runtime.scheduler = None  # later calls must not need the cluster
+            kept = components.informative(fit) if self.n_components == "auto" else np.arange(count)
+            self._adopt(fit, kept, inputs.columns)
+            self._remember_columns(X, inputs)
+            self._groups = problem.groups
+            self.embedding_ = self._embed()
+        self._describe()
+        self.support_, self.timings_, self.metadata_ = support(self.embedding_), dict(runtime.timings), {}
+        advice.check_support(self.support_, fit.core)
+        runtime.log(f"done in {sum(runtime.timings.values()):.1f} s")
+        return inputs.index
+
+    def _embed(self) -> Array:
+        return self._fit.on_every_row(self._coordinates)
+
+    def _adopt(self, fit: Fit, kept: Array, view_features: list[list[str] | None]) -> None:
+        self._fit, self._kept, self._view_features, self._cache = fit, kept, view_features, dict[str, Any]()
+        self.n_components_, self.excluded_ = len(kept), fit.excluded
+
+    def _remember_columns(self, X: Any, inputs: Inputs) -> None:
+        is_one_matrix = hasattr(X, "shape")
+        self.n_features_in_ = X.shape[1] if is_one_matrix else sum(matrix.shape[1] for matrix in inputs.matrices)
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "iloc") and all(isinstance(column, str) for column in X.columns):
+            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn the embedding of ``X``. With ``groups``, one label a sample, neighbours come only from other groups."""
+        self._fit_to(X, groups)
+        return self
+
+    def _read_new(self, X: Any) -> Inputs:
+        self._check_fitted()
+        references, names = self._fit.references, getattr(self, "feature_names_in_", None)
+        if names is not None and hasattr(X, "iloc"):
+            X = _in_fitted_order(X, list(names), "X")
+        if len(getattr(X, "shape", ())) == 2 and X.shape[1] != self.n_features_in_:
+            raise _wrong_width("X", X.shape[1], type(self).__name__, self.n_features_in_)
+        views = self._split(X)
+        if len(views) != len(references):
+            raise ValueError(f"the model has {len(references)} views but got {len(views)}: use None for a missing one")
+        for position, features in enumerate(self._view_features):
+            if features and hasattr(views[position], "columns"):
+                views[position] = _in_fitted_order(views[position], features, view_name(position, len(views)))
+        metrics = [reference.geometry.metric for reference in references]
+        inputs = read_inputs(views, metrics, len(self._fit.slots), self._noun)
+        for position, (matrix, reference) in enumerate(zip(inputs.matrices, references, strict=True)):
+            if matrix is not None and matrix.shape[1] != reference.n_features:
+                name = view_name(position, len(views), self._noun)
+                raise _wrong_width(name, matrix.shape[1], type(self).__name__, reference.n_features)
+        return inputs
+
+    def _place(self, matrices: list[Any]) -> Array:
+        with serial_blas:
+            return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False), self._noun))
+
+    def _positions(self, rows: Any, name: str) -> Array:
+        self._check_fitted()
+        return row_numbers(rows, len(self._fit.slots), name)
+
+    def _walk_distances(self, rows: Any, cols: Any, n_steps: float, weights: Array | None = None) -> Array:
+        rows, cols, fit = self._positions(rows, "rows"), self._positions(cols, "cols"), self._fit
+        propagation.check_output_size(len(rows), len(cols))
+        n_steps = number("n_steps", n_steps, 0)
+        return propagation.walk_distances(fit.core.operator, fit.starts(rows), fit.starts(cols), n_steps, weights)
+
+    def propagate(self, rows: Any, n_steps: float = 1) -> Array:
+        """Where walks from ``rows`` are after ``n_steps`` rounds, eq. (26): (len(rows), n_samples).
+
+        With two views, 2.5 stops midway through a round, eq. (25). Excluded samples receive nothing.
+        """
+        rows, n_steps = self._positions(rows, "rows"), number("n_steps", n_steps, 0)
+        fit, n = self._fit, len(self._fit.slots)
+        propagation.check_output_size(len(rows), n)
+        return propagation.propagate(fit.core.operator, fit.starts(rows), n_steps, fit.core.rows, n)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int = 10, return_distance: bool = True) -> Any:
+        """The nearest fitted samples in the embedding: (distances, indices), each (n_queries, n_neighbors).
+
+        With no ``X`` the queries are the fitted samples, and none is its own neighbour.
+        """
+        self._check_fitted()
+        n, k = len(self.embedding_), whole_number("n_neighbors", n_neighbors, 1)
+        if k > n - (X is None):
+            raise ValueError(f"n_neighbors={k} is too many for {n} fitted samples")
+        index = build_index(self.embedding_.astype(np.float32), "euclidean", self._fit.seed, self._fit.runtime)
+        if X is None:
+            graph = index.graph(k, Barrier.among(np.arange(n)))
+        else:
+            graph = index.query(self._place(self._read_new(X).matrices).astype(np.float32), k)
+        indices = graph.indices.astype(np.intp)
+        return (graph.distances.astype(np.float64), indices) if return_distance else indices
+
+    def _state(self) -> dict[str, Any]:
+        from sparse_ad.engine.state import fit_state
+
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "fit": fit_state(self._fit),
+            "kept": self._kept,
+            "groups": self._groups,
+            "embedding": self.embedding_,
+            "view_features": self._view_features,
+            "n_features": self.n_features_in_,
+            "feature_names": None if names is None else list(names),
+            "timings": self.timings_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        from sparse_ad.engine.state import restore_fit
+
+        self._adopt(restore_fit(state["fit"], self._runtime()), state["kept"], state["view_features"])
+        self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
+        self.support_, self._groups = support(self.embedding_), state.get("groups")
+        if state["feature_names"] is not None:
+            self.feature_names_in_ = np.asarray(state["feature_names"], dtype=object)
+        self._describe()
+
+
+def _in_fitted_order(table: Any, fitted: list[str], name: str) -> Any:
+    if list(table.columns) == fitted or not all(isinstance(column, str) for column in table.columns):
+        return table
+    if odd := sorted(set(fitted) ^ set(table.columns)):
+        raise ValueError(f"the feature names of {name} differ from those in the fit: {', '.join(odd[:5])}")
+    return table[fitted]
+
+
+def _wrong_width(name: str, width: int, estimator: str, expected: int) -> ValueError:
+    return ValueError(f"{name} has {width} features, but {estimator} is expecting {expected} features as input.")

@@ -1,0 +1,131 @@
+"""Time-coupled diffusion maps: one step of each snapshot's walk, in turn."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.engine.extension import Entries
+from sparse_ad.engine.fit import eigenfunctions
+from sparse_ad.engine.problem import Core
+from sparse_ad.estimators.transformers import Transformer
+from sparse_ad.inputs.settings import one_of
+from sparse_ad.inputs.snapshots import list_snapshots
+from sparse_ad.operators import AlternatingOperator
+from sparse_ad.runtime import serial_blas
+from sparse_ad.solver import solve
+
+
+class TimeCoupledDiffusion(Transformer):
+    """Embed samples by where a walk takes them that steps once through each snapshot.
+
+    ``fit`` takes a list of snapshots in time order, each (n_samples, its own n_features).
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+    anchor : "last" or "first"
+        The snapshot in which the walk takes its first step. "last" is ``P_T ⋯ P_1``, and shows the
+        present in the light of its past. "first" is ``P_1 ⋯ P_T``, and finds the sets that stay together.
+    alpha : float from 0 to 1
+        The density normalisation of each snapshot's kernel, as in :class:`DiffusionMap`.
+    robust : bool
+        Keep copies and tiny cliques from shaping the fit, and see a fragmented graph at a coarser scale.
+
+    The other parameters are those of :class:`AlternatingDiffusion`, with a snapshot for a view.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+        At the last time.
+    embeddings_ : array of shape (n_snapshots, n_samples, n_components)
+        At every time. Computed on first use, in time quadratic in the number of snapshots.
+    eigenvalues_, residuals_, support_, excluded_
+        As in :class:`AlternatingDiffusion`.
+    """
+
+    _saved_as = "TimeCoupledDiffusion"
+    _noun = "snapshot"
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        anchor: str = "last",
+        alpha: float = 1.0,
+        n_neighbors: Any = 15,
+        metric: Any = "euclidean",
+        scale: Any = None,
+        bandwidth: Any = "self-tuning",
+        bandwidth_neighbor: Any = None,
+        self_loops: bool = False,
+        exclude_window: int = 0,
+        robust: bool = True,
+        eigen_solver: str = "auto",
+        memory_limit: str | int | None = None,
+        work_dir: Any = None,
+        scheduler: Any = None,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.anchor = anchor
+        self.alpha = alpha
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.scale = scale
+        self.bandwidth = bandwidth
+        self.bandwidth_neighbor = bandwidth_neighbor
+        self.self_loops = self_loops
+        self.exclude_window = exclude_window
+        self.robust = robust
+        self.eigen_solver = eigen_solver
+        self.memory_limit = memory_limit
+        self.work_dir = work_dir
+        self.scheduler = scheduler
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _split(self, X: Any) -> list[Any]:
+        one_of("anchor", self.anchor, "last", "first")
+        return list_snapshots(X)
+
+    def _coordinates(self, functions: Array) -> Array:
+        return functions[:, self._kept] * self._fit.core.operator.amplitudes(self._fit.values[self._kept])
+
+    def distances(self, rows: Any = None, cols: Any = None) -> Array:
+        """Euclidean distances between rows of the product of the walks: (len(rows), len(cols))."""
+        return self._walk_distances(rows, cols, 1)
+
+    @property
+    def embeddings_(self) -> Array:
+        self._check_fitted()
+        if "every_time" not in self._cache:
+            runtime, n_snapshots = self._fit.runtime, len(self._fit.references)
+            embeddings = runtime.empty((n_snapshots, *self.embedding_.shape), np.float64)
+            embeddings[-1] = self.embedding_
+            with serial_blas:
+                for count in runtime.progress(range(n_snapshots - 1, 0, -1), "times"):
+                    embedding = self._embedding_of_first(count)
+                    follows = np.einsum("ij,ij->j", embedding, embeddings[count]) >= 0
+                    embeddings[count - 1] = embedding * np.where(follows, 1, -1)
+            self._cache["every_time"] = embeddings
+        return self._cache["every_time"]
+
+    def _embedding_of_first(self, count: int) -> Array:
+        """The embedding of the first ``count`` snapshots alone, from the graphs already built."""
+        fit, core = self._fit, self._fit.core
+        chain = tuple(step for step in core.operator.rounds[0] if step[0] < count)
+        operator = AlternatingOperator(core.operator.walks[:count], [chain], 1, fit.runtime)
+        spectrum = solve(operator, self._kept.max() + 1, fit.seed)
+        earlier = replace(
+            fit,
+            core=Core(core.rows, core.kernels[:count], operator),
+            outside=Entries(fit.outside.steps[:count], fit.outside.matches),
+            values=spectrum.values,
+            functions=eigenfunctions(operator, spectrum),
+        )
+        return earlier.on_every_row(lambda block: (block * operator.amplitudes(spectrum.values))[:, self._kept])

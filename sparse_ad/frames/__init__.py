@@ -1,6 +1,0 @@
-"""Streams of images, and their random projection to a table with one row a frame."""
-
-from sparse_ad.frames.projection import FrameProjection
-from sparse_ad.frames.stream import FrameStream, check_aligned
-
-__all__ = ["FrameProjection", "FrameStream", "check_aligned"]

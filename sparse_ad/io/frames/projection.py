@@ -1,0 +1,214 @@
+"""A seeded Gaussian random projection of frames (Lederman and Talmon, section 6.4).
+
+A dense matrix for full-HD colour would take 1.6 GB. So a frame's values get random signs and are
+summed into a few thousand buckets, and the buckets go through a dense Gaussian matrix. Every entry
+of the implied matrix is still Gaussian and any two are uncorrelated, so distances are kept on average.
+
+Saved models hold only the seed: the numbers drawn here must never change.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparse_ad.io.frames.options import FrameOptions
+from sparse_ad.io.frames.stream import FrameStream, describe_shape
+from sparse_ad.runtime import Runtime, serial_blas
+
+_BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
+_BATCH = 64
+_TASK_FRAMES = 4096  # at most, for one worker at a time
+_HELD_FRAMES = 12  # by a decoder: its reference frames, and copies on their way out
+_MOST_DECODERS = 16  # each holds its own reference frames
+_WORTH_COMPILING = 2**32  # values in a stream; for fewer, loading Numba takes longer than it saves
+_ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
+_Projector = Callable[[Iterable[np.ndarray]], np.ndarray]
+
+
+class _Matrix:
+    """The projection of frames of one size."""
+
+    def __init__(self, n_values: int, n_components: int, seed: int, compiled: bool) -> None:
+        random = np.random.RandomState(seed)  # unlike Generator, frozen across NumPy's releases
+        self.width = min(n_values, _BUCKETS)
+        # On this grid, sums of whole pixel values are exact in float64, whatever order BLAS adds them in.
+        self.gaussian = np.round(random.standard_normal((self.width, n_components)) * 1024) / 1024
+        bits = np.unpackbits(np.frombuffer(random.bytes((n_values + 7) // 8), np.uint8), count=n_values)
+        self.flips = bits * np.uint8(255)
+        self.packed_flips = None
+        if compiled:
+            self.packed_flips = np.packbits(np.pad(bits, (0, -n_values % self.width)).reshape(-1, self.width), axis=0)
+        self.bias = self._fold(np.zeros(n_values, np.uint8))
+
+    def _fold(self, frame: np.ndarray) -> np.ndarray:
+        """Sum value i, with its sign, into bucket i mod width, a cache-sized piece at a time.
+
+        For a byte, x ^ 255 is 255 - x: a change of sign that stays in bytes, plus a bias that is removed later.
+        """
+        values, is_bytes = frame.ravel(), frame.dtype == np.uint8
+        buckets = np.zeros(self.width)
+        for start in range(0, len(values), step := _ROWS_PER_SUM * self.width):
+            piece, flips = values[start : start + step], self.flips[start : start + step]
+            piece = piece ^ flips if is_bytes else piece * (flips.view(np.int8) | 1).astype("f4")
+            rest = len(piece) % self.width
+            rows = piece[: len(piece) - rest].reshape(-1, self.width)
+            buckets += np.add.reduce(rows, axis=0, dtype=np.uint16 if is_bytes else np.float64)
+            buckets[:rest] += piece[rows.size :]
+        return buckets
+
+    def project(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        """Each frame is folded as it is decoded, while it is still in the cache, and none is kept."""
+        buckets, count = np.empty((_BATCH, self.width)), 0
+        for count, frame in enumerate(frames, 1):
+            if frame.dtype != np.uint8:
+                buckets[count - 1] = self._fold(frame)
+            elif self.packed_flips is None:
+                buckets[count - 1] = self._fold(frame) - self.bias
+            else:
+                from sparse_ad.io.frames._fold import fold_bytes
+
+                (values := frame.ravel()).flags.writeable = False  # one compiled signature serves every decoder
+                fold_bytes(values, self.packed_flips, self.bias, buckets[count - 1])
+        return (buckets[:count] @ self.gaussian / np.sqrt(self.gaussian.shape[1])).astype("f4")
+
+
+def _flatten(frames: Iterable[np.ndarray]) -> np.ndarray:
+    return np.array([frame.reshape(-1) for frame in frames], "f4")
+
+
+class FrameProjection:
+    """Turns a stream of frames into a table, in memory that does not grow with the stream.
+
+    Parameters
+    ----------
+    n_components : int or None
+        Columns of the result. None keeps the raw pixels.
+    seed : int
+        The same seed gives the same numbers on every machine and in every release.
+    crop : (left, top, width, height), optional
+        In pixels of the stored frame. Applied first, then ``grey``, then ``resize``.
+    grey : bool
+        Keep only the brightness.
+    resize : (width, height), optional
+        Each new pixel is the mean of those that it covers.
+    frame_shape : (height, width, channels), optional
+        The shape that prepared frames must have. By default the first stream sets it.
+
+    Examples
+    --------
+    >>> frames = (np.full((48, 64, 3), level, np.uint8) for level in range(10))
+    >>> FrameProjection(16).transform(frames).shape
+    (10, 16)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = 64,
+        seed: int = 0,
+        *,
+        crop: tuple[int, int, int, int] | None = None,
+        grey: bool = False,
+        resize: tuple[int, int] | None = None,
+        frame_shape: tuple[int, ...] | None = None,
+    ) -> None:
+        if n_components is not None and n_components < 1:
+            raise ValueError(f"a projection needs at least one component, not {n_components}")
+        self.n_components = n_components
+        self.seed = seed
+        self.options = FrameOptions(crop, grey, resize)
+        self.frame_shape = None if frame_shape is None else tuple(frame_shape)
+
+    def settings(self) -> dict[str, Any]:
+        """JSON-ready arguments that rebuild this projection, as for a model's ``metadata_``."""
+        return dict(
+            n_components=self.n_components, seed=self.seed, frame_shape=self.frame_shape, **asdict(self.options)
+        )
+
+    def transform(self, frames: Any, n_jobs: int | None = -1, verbose: bool = False, **job: Any) -> np.ndarray:
+        """Project every frame.
+
+        Parameters
+        ----------
+        frames : FrameStream, or anything that FrameStream takes
+        n_jobs : int or None
+            Threads, counted as in scikit-learn.
+        verbose : bool
+            Show progress on standard error.
+        **job
+            ``memory_limit``, ``work_dir`` and ``scheduler``, as for the estimators.
+
+        Returns
+        -------
+        float32 array of shape (n_frames, n_components)
+        """
+        stream = frames if isinstance(frames, FrameStream) else FrameStream(frames)
+        runtime, files = Runtime(n_jobs, verbose, **job), stream.source.files()
+
+        def key() -> list[Any]:
+            return [[Path(file) for file in files], stream.indices, self.settings()]
+
+        def project() -> dict[str, Any]:
+            with runtime.stage("reading frames", stream.name), serial_blas:
+                return {"rows": self._rows(stream, runtime), "frame_shape": self.frame_shape}
+
+        state = runtime.checkpoint(f"frames of {stream.name}", key, project) if files else project()
+        self.frame_shape = tuple(state["frame_shape"])
+        return state["rows"]
+
+    def _rows(self, stream: FrameStream, runtime: Runtime) -> np.ndarray:
+        # Once glibc has freed a block this large, it reuses a frame's memory rather than return it to the kernel.
+        np.empty(30 * 2**20, np.uint8)
+        frames = stream.read(self.options)
+        first = next(frames)
+        project, width = self._projector(first, stream), self.n_components or first.size
+        n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
+        runtime.reserve(n_parts * (_HELD_FRAMES * stream.frame_bytes + 2**22), 4 * (stream.length or 0) * width)
+        if stream.length is None:
+            batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
+            return np.concatenate(list(batches))
+        rows = runtime.empty((stream.length, width), "f4")
+        if runtime.scheduler is not None and stream.source.seekable and stream.source.files():
+            size, portable = int(np.clip(stream.length // 16, _BATCH, _TASK_FRAMES)), stream.with_absolute_paths()
+            starts = range(0, stream.length, size)
+            tasks = [portable.part(start, start + size) for start in starts]
+            for start, batch in zip(starts, runtime.distribute(_project_on_worker, tasks, self), strict=True):
+                rows[start : start + size] = batch
+            return rows
+        # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
+        n_rounds = -(-stream.length // (n_parts * _BATCH))
+        starts = range(0, stream.length, size := n_rounds * _BATCH)
+        parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
+        parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
+        with ThreadPoolExecutor(len(parts)) as pool:
+            for done in runtime.progress(range(0, size, _BATCH), "frames", n_rounds):
+                batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
+                for start, batch in zip(starts, batches, strict=True):
+                    rows[start + done : start + done + len(batch)] = batch.reshape(-1, width)
+        return rows
+
+    def _projector(self, first: np.ndarray, stream: FrameStream) -> _Projector:
+        if self.frame_shape is None:
+            self.frame_shape = first.shape
+        elif first.shape != self.frame_shape:
+            raise ValueError(
+                f"{stream.name} has frames of {describe_shape(first.shape)}, "
+                f"but the projection was made for {describe_shape(self.frame_shape)}"
+            )
+        if self.n_components is None:
+            return _flatten
+        compiled = (stream.length or 0) * first.size >= _WORTH_COMPILING
+        return _Matrix(first.size, self.n_components, self.seed, compiled).project
+
+
+def _project_on_worker(stream: FrameStream, projection: FrameProjection) -> np.ndarray:
+    return projection._rows(stream, Runtime(1))
+
+
+def _batches(project: _Projector, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    while len(batch := project(islice(frames, _BATCH))):
+        yield batch

@@ -1,0 +1,135 @@
+"""A checked run of frames from any source."""
+
+import copy
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sparse_ad.io.frames.options import FrameOptions
+from sparse_ad.io.frames.source import ArrayFrames, FrameSource, IteratorFrames
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    """A frame's shape in words, width first."""
+    return f"{shape[1]}x{shape[0]} pixels in {shape[2]} channel{'s' * (shape[2] != 1)}"
+
+
+def _as_source(frames: Any) -> FrameSource:
+    if isinstance(frames, str | os.PathLike):
+        from sparse_ad.io.sources import open_frames
+
+        return open_frames(os.fspath(frames))
+    if isinstance(frames, FrameSource):
+        return frames
+    return ArrayFrames(frames, "the array") if hasattr(frames, "shape") else IteratorFrames(frames, "the stream")
+
+
+class FrameStream:
+    """Frames that all have one size, read lazily. Iterating gives arrays of shape (height, width, channels).
+
+    Parameters
+    ----------
+    frames : path, array or iterable
+        A video, a folder or pattern of images, a multi-page TIFF, an array of frames in memory or
+        in a file (``"scan.h5:frames"``), or any iterable of images.
+    offset : int
+        Frames to skip at the start.
+    stride : int
+        Keep every ``stride``-th frame after that.
+    n_frames : int, optional
+        Keep this many. By default, all that remain.
+    """
+
+    def __init__(self, frames: Any, offset: int = 0, stride: int = 1, n_frames: int | None = None) -> None:
+        if offset < 0 or stride < 1 or (n_frames is not None and n_frames < 1):
+            raise ValueError("offset must be 0 or more, and stride and the number of frames 1 or more")
+        self.source = _as_source(frames)
+        self.name = self.source.name
+        stored = self.source.length
+        available = range(offset, sys.maxsize if stored is None else stored, stride)
+        if len(available) < (n_frames or 1):
+            raise ValueError(f"{self.name} has {len(available)} frames to take, not the {n_frames or 1} needed")
+        self.indices = available[:n_frames]
+        self.length = None if stored is None and n_frames is None else len(self.indices)
+        self._first: tuple[int, tuple[int, ...], np.dtype] | None = None
+
+    def part(self, start: int, stop: int) -> "FrameStream":
+        """The stream's frames ``start`` to ``stop``, which cost no more than their share if ``source.seekable``."""
+        part = copy.copy(self)
+        part.indices = self.indices[start:stop]
+        part.length = len(part.indices)
+        return part
+
+    def with_absolute_paths(self) -> "FrameStream":
+        """The same stream for a process that has another working folder."""
+        stream = copy.copy(self)
+        stream.source = copy.copy(self.source)
+        stream.source.name = os.path.abspath(self.name)
+        if hasattr(stream.source, "paths"):
+            stream.source.paths = [os.path.abspath(path) for path in stream.source.paths]
+        return stream
+
+    @property
+    def frame_bytes(self) -> int:
+        """Of a stored frame; 0 until one has been read."""
+        return int(np.prod(self._first[1])) * self._first[2].itemsize if self._first else 0
+
+    def gaps(self) -> list[int]:
+        """Rows before which frames seem to be missing, going by file numbers or timestamps."""
+        first, last, stride = self.indices[0], self.indices[-1], self.indices.step
+        return [-((first - int(index)) // stride) for index in self.source.gaps() if first < index <= last]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return self.read(FrameOptions())
+
+    def read(self, options: FrameOptions) -> Iterator[np.ndarray]:
+        """The frames, cropped, turned grey and resized."""
+        count = 0
+        for index, frame in zip(self.indices, self.source.read(self.indices), strict=False):
+            try:
+                prepared = self._prepare(index, frame, options)
+            except ValueError as error:
+                raise ValueError(f"{self.source.label(index)}: {error}") from error
+            count += 1
+            yield prepared
+        if count < (self.length or 1):
+            raise ValueError(f"{self.name} ended after {count} frames")
+
+    def _prepare(self, index: int, frame: np.ndarray, options: FrameOptions) -> np.ndarray:
+        if frame.ndim not in (2, 3) or frame.dtype.kind not in "buif" or not frame.size:
+            raise ValueError(f"it is not an image, but {frame.dtype} values of shape {frame.shape}")
+        if frame.ndim == 2:
+            frame = frame[:, :, None]
+        if self._first is None:
+            self._first = index, frame.shape, frame.dtype
+        first, shape, dtype = self._first
+        if frame.shape[:2] != shape[:2] or (frame.shape != shape and not options.grey):
+            raise ValueError(f"it has {describe_shape(frame.shape)}, but frame {first} has {describe_shape(shape)}")
+        if frame.dtype != dtype:
+            raise ValueError(f"its pixels are {frame.dtype}, but those of frame {first} are {dtype}")
+        prepared = options.apply(frame)
+        if prepared.dtype.kind == "f" and not np.isfinite(prepared).all():
+            raise ValueError("it contains NaN or infinity")
+        return prepared
+
+
+def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> None:
+    """Raise ``ValueError`` unless the streams have one length and skip the same frames, without decoding any."""
+    known = [stream for stream in streams if stream.length is not None]
+    for stream in known[1:]:
+        first = known[0]
+        if stream.length != first.length:
+            raise ValueError(
+                f"{first.name} gives {first.length} frames and {stream.name} gives {stream.length}: line up their "
+                f"starts with --offset, and take the same number from each with --frames"
+            )
+        if not ignore_gaps and (rows := set(first.gaps()) ^ set(stream.gaps())):
+            row = min(rows)
+            broken = stream if row in stream.gaps() else first
+            raise ValueError(
+                f"frames are missing just before {broken.source.label(broken.indices[row])}, going by file numbers or "
+                "timestamps, and not in the other stream: restore them, or pass --ignore-gaps if the frames do pair up"
+            )

@@ -1,1 +1,0 @@
-"""What a cluster job needs of the runtime: a memory limit, checkpoints and Dask."""

@@ -1,0 +1,212 @@
+"""A view's rows in the form that the neighbour search takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparse_ad.neighbors import Graph, Index, build_index
+from sparse_ad.neighbors.candidates import PrecomputedIndex
+from sparse_ad.neighbors.scaling import Scaling
+from sparse_ad.runtime import Runtime
+
+_ALIASES = {
+    "l2": "euclidean",
+    "minkowski": "euclidean",
+    "l1": "manhattan",
+    "taxicab": "manhattan",
+    "cityblock": "manhattan",
+    "linf": "chebyshev",
+    "linfty": "chebyshev",
+    "linfinity": "chebyshev",
+}
+_ANGULAR = ("cosine", "correlation")  # half the squared Euclidean distance of unit rows
+_SHIFT_FREE = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
+BLOCK_VALUES = 2**19
+SAMPLE_VALUES = 2**22
+COPY_VALUES = 2**22  # a view with more values is not copied into the model, but read again when needed
+FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
+
+
+def read_rows(data: Any, rows: np.ndarray) -> Any:
+    """Rows of an array or a CSR matrix; a run of rows is not copied."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        block = data[int(rows[0]) : int(rows[-1]) + 1]
+    else:
+        block = data[rows]
+    return block if sparse.issparse(block) else np.asarray(block)
+
+
+def block_rows(data: Any) -> int:
+    width = data.nnz // data.shape[0] if sparse.issparse(data) else data.shape[1]
+    return max(1, BLOCK_VALUES // max(width, 1))
+
+
+def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime: Runtime) -> np.ndarray:
+    """Refuse values that no distance can use; return which rows are not missing."""
+    precomputed = metric == "precomputed"
+
+    def check(part: slice) -> np.ndarray:
+        block = data[part] if sparse.issparse(data) else np.asarray(data[part])
+        values: Any = block.data if sparse.issparse(block) else block
+        present = np.ones(block.shape[0], bool)
+        if precomputed and (values < -1e-6).any():
+            raise ValueError(f"{name} holds negative distances; metric='precomputed' takes distances, not similarities")
+        if values.dtype.kind != "f" or np.isfinite(values).all():
+            return present
+        entries = sparse.coo_array(block)
+        bad = np.isnan(entries.data) if precomputed else ~np.isfinite(entries.data)
+        nans = np.bincount(entries.row[np.isnan(entries.data)], minlength=len(present))
+        blank = nans >= block.shape[1] - precomputed  # a matrix of distances may keep its zero diagonal
+        if allow_missing:  # there, a missing sample's column is NaN too
+            bad &= ~(blank[entries.row] | precomputed)
+        if bad.any():
+            at = np.argmax(bad)
+            row, kind = entries.row[at], "NaN" if np.isnan(entries.data[at]) else "infinity"
+            advice = ". If rows of NaN mark samples that lack this view, set allow_missing=True" if blank[row] else ""
+            raise ValueError(
+                f"{name} contains {kind}, first at row {part.start + row}, column {entries.col[at]}{advice}"
+            )
+        return ~blank
+
+    return np.concatenate(runtime.blocks(check, data.shape[0], block_rows(data)))
+
+
+def _power_of_two(magnitude: float) -> float:
+    """A unit near ``magnitude`` that rounds nothing; 1 where float32 has room to spare."""
+    return 1.0 if magnitude == 0 or 2.0**-20 < magnitude < 2.0**20 else 2.0 ** round(float(np.log2(magnitude)))
+
+
+def _directions(block: Any) -> Any:
+    """Rows of unit length. Left at the origin, an empty row would be every row's neighbour, so it gets a direction."""
+    width = block.shape[1]
+    sizes = abs(block).max(axis=1).toarray() if sparse.issparse(block) else np.abs(block).max(axis=1)
+    if not sizes.all():
+        columns = np.arange(0, width, width // 256 + 1)
+        signs = sparse.csr_array(((-1.0) ** np.arange(len(columns)), columns, [0, len(columns)]), (1, width))
+        block = block + sparse.csr_array((sizes == 0)[:, None] * 1.0) @ signs
+    block = block * (1 / np.where(sizes > 0, sizes, 1))[:, None]
+    block = block * (1 / np.sqrt((block * block).sum(axis=1)))[:, None]
+    return block.tocsr() if sparse.issparse(block) else block
+
+
+def _stays_sparse(data: Any, metric: str, scale: str | None) -> bool:
+    if not sparse.issparse(data) or scale == "rank" or metric == "correlation":
+        return False
+    # Dense search is much the faster, so sparse data is expanded while that costs little memory.
+    n, width = data.shape
+    return metric == "precomputed" or n * width > max(64 * data.nnz, 256 * n, 2**24)
+
+
+def searches_by_tree(data: Any, metric: str, scale: str | None) -> bool:
+    return _ALIASES.get(metric, metric) in (*_ANGULAR, "euclidean", "sqeuclidean") and not _stays_sparse(
+        data, metric, scale
+    )
+
+
+@dataclass
+class Geometry:
+    """How a view's rows become float32 points, and the points' distances those of its metric."""
+
+    metric: str
+    stays_sparse: bool
+    scaling: Scaling | None = None
+    unit: float = 1.0  # one unit of distance between points, in the user's (scaled) units
+
+    @classmethod
+    def learn(cls, data: Any, rows: np.ndarray, metric: str, scale: str | None, runtime: Runtime) -> "Geometry":
+        metric = _ALIASES.get(metric, metric)
+        width = data.shape[1]
+        if metric not in (*_SHIFT_FREE, *_ANGULAR, "precomputed"):
+            from sparse_ad.neighbors.general import check_metric
+
+            check_metric(metric)
+        self = cls(metric, _stays_sparse(data, metric, scale))
+        count = np.clip(SAMPLE_VALUES // width, 64, 2**16 if scale == "rank" else 2048)
+        sample = self._read(data, rows[:: -(-len(rows) // count)])
+        if scale == "rank":
+            self.scaling = Scaling.ranks(sample)
+        elif scale == "standard":
+            self.scaling = self._standardising(data, rows, sample, runtime)
+        elif metric == "precomputed" or metric in _SHIFT_FREE:
+            self._choose_units(data, sample)
+        return self
+
+    def _standardising(self, data: Any, rows: np.ndarray, sample: Any, runtime: Runtime) -> Scaling:
+        # Moments about a real row, in units of the sample, neither cancel nor overflow.
+        origin = np.zeros(data.shape[1]) if self.stays_sparse else sample[0]
+        size = np.ones(data.shape[1]) if self.stays_sparse else np.abs(sample - origin).max(axis=0)
+        rough = Scaling(origin, 1 / np.where(size > 0, size, 1))
+
+        def moments(part: slice) -> np.ndarray:
+            block = rough.apply(self._read(data, rows[part]))
+            return np.array([block.sum(axis=0), (block * block).sum(axis=0)]) / len(rows)
+
+        mean, square = np.sum(runtime.blocks(moments, len(rows), block_rows(data)), axis=0)
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        return Scaling(origin + mean / rough.factor, rough.factor / np.where(deviation > 1e-7, deviation, 1))
+
+    def _choose_units(self, data: Any, sample: Any) -> None:
+        is_offset_free = self.stays_sparse or self.metric == "precomputed"
+        centre = np.zeros(data.shape[1]) if is_offset_free else np.median(sample[:256], axis=0)
+        sizes = np.abs(sample.data if self.stays_sparse else sample[:256] - centre)
+        sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+        self.unit = _power_of_two(float(np.median(sizes)) if sizes.size else 0)
+        # Differences of float32 values lose nothing, so such data is searched where it lies.
+        if self.unit != 1 or not (data.dtype == np.float32 or self.metric == "precomputed"):
+            self.scaling = Scaling(centre, np.full(data.shape[1], 1 / self.unit))
+        self.unit **= 2 if self.metric == "sqeuclidean" else 1
+
+    def _read(self, data: Any, rows: np.ndarray) -> Any:
+        block = read_rows(data, rows)
+        if self.stays_sparse and (sparse.issparse(block) or self.metric != "precomputed"):
+            return sparse.csr_array(block, dtype=np.float64)
+        expand = sparse.issparse(block) and self.metric != "precomputed"
+        return (block.toarray() if expand else block).astype(np.float64)
+
+    def scaled(self, data: Any, rows: np.ndarray) -> Any:
+        block = self._read(data, rows)
+        return self.scaling.apply(block) if self.scaling else block
+
+    def _convert(self, data: Any, rows: np.ndarray) -> Any:
+        block = self.scaled(data, rows)
+        if self.metric == "correlation":
+            block = block - block.mean(axis=1, keepdims=True)
+        if self.metric in _ANGULAR:
+            block = _directions(block)
+        values = block.data if sparse.issparse(block) else block
+        np.clip(values, *((0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
+        return block.astype(np.float32)
+
+    def points(self, data: Any, rows: np.ndarray, runtime: Runtime) -> Any:
+        unchanged = self.scaling is None and self.metric not in _ANGULAR
+        if unchanged and self.metric == "precomputed":
+            return read_rows(data, rows)
+        if self.stays_sparse or self.metric == "precomputed":
+            return self._convert(data, rows)
+        unchanged = unchanged and isinstance(data, np.ndarray) and data.dtype == np.float32
+        if unchanged and len(rows) == len(data) and data.flags.c_contiguous:
+            return read_rows(data, rows)
+        points = runtime.empty((len(rows), data.shape[1]), np.float32)
+
+        def fill(part: slice) -> None:
+            points[part] = read_rows(data, rows[part]) if unchanged else self._convert(data, rows[part])
+
+        runtime.blocks(fill, len(rows), max(1, BLOCK_VALUES // data.shape[1]))
+        return points
+
+    def index(self, points: Any, rows: np.ndarray, seed: int, runtime: Runtime) -> Index:
+        """An index over ``points``, which stand for these ``rows`` of the view."""
+        if self.metric == "precomputed":
+            return PrecomputedIndex(points, rows, seed, runtime)
+        is_euclidean = self.metric in (*_ANGULAR, "sqeuclidean")
+        return build_index(points, "euclidean" if is_euclidean else self.metric, seed, runtime)
+
+    def in_metric(self, graph: Graph) -> Graph:
+        """Turn an index's distances into the metric's, in place."""
+        distances = graph.distances
+        if self.metric in (*_ANGULAR, "sqeuclidean"):
+            distances *= distances
+            distances *= 0.5 if self.metric in _ANGULAR else 1
+        return graph

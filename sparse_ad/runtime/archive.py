@@ -1,0 +1,75 @@
+"""Nested dicts and lists of arrays, as one zip of .npy files and a JSON index. Nothing is pickled."""
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sparse_ad.runtime.atomic import atomic_path
+
+INDEX = "index.json"
+DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError, NotImplementedError)
+BLOCK_BYTES = 2**22
+
+
+def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[f"{name}.npy"] = value
+        return {"$array": f"{name}.npy"}
+    if sparse.issparse(value):
+        parts = {"data": value.data, "indices": value.indices, "indptr": value.indptr, "shape": value.shape}
+        return {"$csr": _encode(parts, name, arrays)}
+    if isinstance(value, dict):
+        return {key: _encode(item, f"{name}/{key}".lstrip("/"), arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(item, f"{name}/{position}", arrays) for position, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def write_archive(path: str | os.PathLike[str], header: dict[str, Any], state: dict[str, Any]) -> None:
+    """``header`` is stored as it is, and must be plain JSON."""
+    arrays: dict[str, np.ndarray] = {}
+    index = json.dumps(header | {"state": _encode(state, "", arrays)}, indent=1)
+    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(INDEX), index)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
+
+
+def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    return dict(json.loads(archive.read(INDEX)))
+
+
+def _read_array(archive: zipfile.ZipFile, name: str, empty: Callable[..., np.ndarray]) -> np.ndarray:
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.hasobject or math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - member.tell():
+            raise ValueError(f"{name} is not a whole array of numbers")
+        array = empty(shape[::-1] if is_fortran else shape, dtype)
+        raw = array.reshape(-1).view(np.uint8)
+        for start in range(0, len(raw), BLOCK_BYTES):
+            raw[start : start + BLOCK_BYTES] = np.frombuffer(member.read(BLOCK_BYTES), np.uint8)
+        return array.T if is_fortran else array
+
+
+def read_state(archive: zipfile.ZipFile, value: Any, empty: Callable[..., np.ndarray] = np.empty) -> Any:
+    """Decode the header's "state", into arrays from ``empty``. The zip's checksums catch damage."""
+    if isinstance(value, list):
+        return [read_state(archive, item, empty) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$array" in value:
+        return _read_array(archive, value["$array"], empty)
+    if "$csr" in value:
+        parts = read_state(archive, value["$csr"], empty)
+        matrix = sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), tuple(parts["shape"]))
+        matrix.check_format(full_check=True)
+        return matrix
+    return {key: read_state(archive, item, empty) for key, item in value.items()}

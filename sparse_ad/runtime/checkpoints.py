@@ -1,0 +1,58 @@
+"""Finished stages, kept in the work folder under a hash of all that they depend on."""
+
+import hashlib
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from filelock import FileLock
+from scipy import sparse
+
+from sparse_ad import __version__
+from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
+
+if TYPE_CHECKING:
+    from sparse_ad.runtime.runtime import Runtime
+
+BLOCK_BYTES = 2**22
+
+
+def fingerprint(value: Any, runtime: "Runtime") -> str:
+    """A hash of every byte of the arrays and files in ``value``, and of the ``repr`` of all else."""
+    parts: Any
+    if sparse.issparse(value):
+        parts = fingerprint([value.shape, value.indptr, value.indices, value.data], runtime)
+    elif isinstance(value, Path):
+        with value.open("rb") as file:
+            parts = hashlib.file_digest(file, "sha256").digest()
+    elif isinstance(value, np.ndarray):
+        size = max(1, BLOCK_BYTES // max(1, value[:1].nbytes))
+        blocks = runtime.blocks(lambda part: hashlib.sha256(value[part].tobytes()).digest(), len(value), size)
+        parts = value.shape, value.dtype.str, blocks
+    else:
+        parts = [fingerprint(item, runtime) for item in value] if isinstance(value, list | tuple) else value
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def resume_or_run(root: Path, name: str, key: Any, compute: Callable[[], Any], runtime: "Runtime") -> Any:
+    folder = root / f"{name.split()[0]}-{fingerprint([__version__, key], runtime)[:32]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "state.zip"
+    # A second job that wants the same stage waits, and then reads the first one's result.
+    with FileLock(folder / "lock"):
+        if path.exists():
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    state = read_state(archive, read_header(archive)["state"], runtime.empty)
+                runtime.log(f"resumed: {name}")
+                return state
+            except (OSError, *DAMAGE) as error:
+                runtime.log(f"the checkpoint {path} is damaged ({error}), so its stage is run again")
+        for leftover in folder.glob(".partial-*"):  # of a job that was killed while it wrote
+            leftover.unlink()
+        state = compute()
+        write_archive(path, {}, state)
+        runtime.log(f"checkpoint: {name}")
+        return state

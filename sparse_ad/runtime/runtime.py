@@ -1,0 +1,175 @@
+"""Threads, progress, memory, checkpoints and workers: the one layer that every stage is handed."""
+
+import copy
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from sparse_ad.runtime.blas import limit_this_thread, serial_blas
+from sparse_ad.runtime.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
+from sparse_ad.runtime.memory import Allocator
+
+LOG_SECONDS = 20
+logger = logging.getLogger("sparse_ad")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Budget(NamedTuple):
+    limit: int | None
+    resident: int  # what the process holds besides the runtime's large arrays
+    in_memory: int  # of the large arrays
+    scratch: int
+
+    @property
+    def peak(self) -> int:
+        return self.resident + self.in_memory
+
+    @property
+    def least(self) -> str:
+        return format_size(self.resident + 2**24)  # a rerun starts with a slightly different heap
+
+
+class Runtime:
+    """How work is run. ``n_jobs`` counts as in scikit-learn; ``timings`` gathers seconds by stage."""
+
+    PARAMETERS = ("n_jobs", "verbose", "memory_limit", "work_dir", "scheduler")
+
+    def __init__(
+        self,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+        memory_limit: str | float | None = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        scheduler: Any = None,
+    ) -> None:
+        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+            raise ValueError(f"n_jobs must be a non-zero whole number or None, not {n_jobs!r}")
+        n_jobs = 1 if n_jobs is None else int(n_jobs)
+        self.n_threads = n_jobs if n_jobs > 0 else max(1, available_cpus() + 1 + n_jobs)
+        self.verbose, self._is_main = verbose, True
+        self.timings: dict[str, float] = {}
+        self.memory_limit = None if memory_limit is None else parse_size(memory_limit)
+        self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir).absolute(), scheduler
+        self._allocator, self.keeps_checkpoints = Allocator(self.work_dir), True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"scheduler": None}  # a connection cannot travel
+
+    def __copy__(self) -> "Runtime":
+        twin = object.__new__(Runtime)
+        vars(twin).update(vars(self))
+        return twin
+
+    def quiet(self, checkpoints: bool = True) -> "Runtime":
+        """The same resources, for side work that is not announced, timed or sent to workers."""
+        twin = copy.copy(self)
+        twin.verbose, twin.timings, twin._is_main, twin.scheduler = False, {}, False, None
+        twin.keeps_checkpoints = checkpoints
+        return twin
+
+    def log(self, message: str) -> None:
+        if self._is_main:
+            logger.info(message)
+        if self.verbose:
+            print(f"sparse_ad: {message}", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def stage(self, name: str, detail: str = "") -> Iterator[None]:
+        """Time a stage and announce it."""
+        self.log(f"{name}{detail and f' ({detail})'} ...")
+        start = time.perf_counter()
+        yield
+        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - start
+
+    def progress(self, items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+        """If verbose, show a bar on a terminal while ``items`` are consumed, and a line now and then in a log."""
+        if not (self.verbose and label):
+            return items
+        if not sys.stderr.isatty():
+            return self._logged(items, label, total)
+        from tqdm import tqdm
+
+        return tqdm(items, desc=label, total=total, leave=False, delay=0.5)
+
+    def _logged(self, items: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
+        last = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            if time.monotonic() - last > LOG_SECONDS:
+                self.log(f"{label}: {done / total:.0%}" if total else f"{label}: {done:,} done")
+                last = time.monotonic()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item], label: str = "") -> list[Result]:
+        """Results in order. The pool lives for one call, which keeps forks and concurrent fits safe."""
+        items = list(items)
+        if self.n_threads == 1 or len(items) < 2:
+            return list(self.progress(map(function, items), label, len(items)))
+        with ThreadPoolExecutor(min(self.n_threads, len(items)), initializer=limit_this_thread) as pool:
+            return list(self.progress(pool.map(function, items), label, len(items)))
+
+    def blocks(self, function: Callable[[slice], Result], n: int, size: int, label: str = "") -> list[Result]:
+        """Map over blocks of rows. Blocks do not depend on the thread count, so neither do results."""
+        return self.map(function, (slice(start, min(start + size, n)) for start in range(0, n, size)), label)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any, written_once: bool = False) -> np.ndarray:
+        """An array that grows with the data. Under a memory limit it may be backed by a scratch file.
+
+        Those that are ``written_once`` and then only read are the first to go there.
+        """
+        return self._allocator.empty(shape, dtype, written_once)
+
+    def reserve(self, resident: float, large: float, working: float = 0) -> Budget:
+        """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``.
+
+        ``working`` of those bytes are rewritten again and again.
+        """
+        limit, held = self.memory_limit or granted_memory(), self._allocator.in_memory
+        resident, large = int(max(0, memory_in_use() - held) + resident), int(large + held)
+        if limit is None:
+            return Budget(None, resident, large, 0)
+        room = self._allocator.allowance = limit - resident
+        self._allocator.working = working
+        budget = Budget(limit, resident, min(large, room), large if large > room else 0)
+        if room < 0:
+            raise MemoryError(
+                f"this job does not fit in {format_size(limit)}: the smallest limit that would do is {budget.least}"
+            )
+        return budget
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        return self._allocator.allowance < 2**32
+
+    def checkpoint(self, name: str, key: Callable[[], Any], compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The arrays and JSON values that ``compute`` gives, or that it gave before for the same ``key``."""
+        if self.work_dir is None or not self.keeps_checkpoints:
+            return compute()
+        from sparse_ad.runtime.checkpoints import resume_or_run
+
+        return resume_or_run(self.work_dir, name, key(), compute, self)
+
+    def distribute(self, function: Callable[..., Result], items: Sequence[Any], *shared: Any) -> Iterable[Result]:
+        """``function(item, *shared)`` for each item in order: on the Dask workers if there are any, else here."""
+        if self.scheduler is None:
+            return (function(item, *shared) for item in items)
+        from sparse_ad.runtime.cluster import in_order
+
+        call = partial(_call, function, shared)  # so that Dask does not look for its own keys among the arguments
+        results = in_order(self.scheduler, lambda client, item: client.submit(partial(call, item), pure=False), items)
+        return self.progress(results, "tasks on workers", len(items))
+
+
+def _call(function: Callable[..., Result], shared: tuple[Any, ...], item: Any) -> Result:
+    with serial_blas:
+        return function(item, *shared)
