@@ -15,9 +15,13 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
-def run(*arguments, cwd=None):
-    if code := subprocess.call([PYTHON, "-m", *arguments], cwd=cwd):
+def call(*command, cwd=None):
+    if code := subprocess.call(command, cwd=cwd):
         sys.exit(code)
+
+
+def run(*arguments, cwd=None):
+    call(PYTHON, "-m", *arguments, cwd=cwd)
 
 
 def install(extra):
@@ -39,6 +43,7 @@ def main(arguments):
         install("test")
         run("ruff", "check", ".", cwd=ROOT)
         run("ruff", "format", "--check", ".", cwd=ROOT)
+        call(PYTHON.with_name("lint-imports"), "--no-cache", cwd=ROOT)
         run("mypy", cwd=ROOT)
         run("pytest", "-q", *arguments[1:], cwd=ROOT)
     else:

@@ -1,9 +1,9 @@
 """Alternating diffusion and diffusion maps for changing data, sparse and at scale."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from sparse_ad._version import __version__ as __version__
 
 # Names are imported on first use, so that a call pays only for what it needs.
 _HOMES = {
@@ -18,20 +18,53 @@ _HOMES = {
     "change_map": "change_maps.scores",
     "change_mask": "change_maps.threshold",
     "common_test": "estimators.significance",
-    "load": "estimators.storage",
+    "load": "estimators.loading",
     "new_directions": "estimators.components",
     "sliding_windows": "inputs.windows",
 }
 _SUBMODULES = ("datasets", "io", "plot", "report", "tl")
-__all__ = list(_HOMES)
+__all__ = [
+    "AlternatingDiffusion",
+    "ChangingDiffusion",
+    "ConvergenceError",
+    "DataWarning",
+    "DiffusionMap",
+    "FrameProjection",
+    "FrameStream",
+    "TimeCoupledDiffusion",
+    "change_map",
+    "change_mask",
+    "common_test",
+    "load",
+    "new_directions",
+    "sliding_windows",
+]
 
+if TYPE_CHECKING:
+    from sparse_ad import datasets as datasets
+    from sparse_ad import io as io
+    from sparse_ad import plot as plot
+    from sparse_ad import report as report
+    from sparse_ad import tl as tl
+    from sparse_ad.change_maps.scores import change_map
+    from sparse_ad.change_maps.threshold import change_mask
+    from sparse_ad.errors import ConvergenceError, DataWarning
+    from sparse_ad.estimators.changing.decoupled import ChangingDiffusion
+    from sparse_ad.estimators.components import new_directions
+    from sparse_ad.estimators.loading import load
+    from sparse_ad.estimators.significance import common_test
+    from sparse_ad.estimators.time_coupled import TimeCoupledDiffusion
+    from sparse_ad.estimators.transformers import AlternatingDiffusion, DiffusionMap
+    from sparse_ad.inputs.windows import sliding_windows
+    from sparse_ad.io.frames import FrameProjection, FrameStream
+else:
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.errors import Message, use
 from sparse_ad.estimators.transformers import AlternatingDiffusion
 from sparse_ad.inputs.settings import view_settings
 from sparse_ad.io import LoadedView, align_views
@@ -111,7 +112,12 @@ def alternating_diffusion(
         if not np.array_equal(view.ids, names):  # type: ignore[arg-type]
             row_of = index_by_id(view)
             if len(row_of) != len(names) and not params.get("allow_missing"):
-                raise ValueError(f"{view.name} has {len(row_of)} of the {len(names)} cells: set allow_missing=True")
+                raise ValueError(
+                    Message(
+                        f"{view.name} has {len(row_of)} of the {len(names)} cells",
+                        remedies=[use("allow_missing", True)],
+                    )
+                )
             view = take_rows(view, [row_of.get(name, -1) for name in names])
         matrices.append(view.data)
     model = AlternatingDiffusion(n_comps, **params)

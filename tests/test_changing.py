@@ -31,7 +31,7 @@ def sparse_kernel(points, k=15):
     distances = cdist(points, points)
     np.fill_diagonal(distances, np.inf)
     ordered = np.sort(distances, axis=1)
-    listed, scales = distances <= ordered[:, k - 1 : k], ordered[:, k // 2 - 1]
+    listed, scales = distances <= ordered[:, k - 1 : k], ordered[:, max(k // 2, 1) - 1]
     return np.exp(-(distances**2) / np.outer(scales, scales)) * (listed | listed.T)
 
 
@@ -156,8 +156,12 @@ def test_bad_settings_are_refused(model, snapshots, message):
 
 @pytest.mark.parametrize("n", [2, 3, 15, 16])
 def test_tiny_snapshots(n):
-    model = ChangingDiffusion(1).fit([snapshot[:n] for snapshot in small_snapshots()])
-    assert np.isfinite(model.change()).all() and model.snapshot_embedding_.shape == (3, 1)
+    snapshots = [snapshot[:n] for snapshot in small_snapshots()]
+    model = ChangingDiffusion(1, t=3).fit(snapshots)
+    powers = [heat(sparse_kernel(snapshot, n - 1), 3) for snapshot in snapshots]
+    np.testing.assert_allclose(model.change(), np.linalg.norm(powers[0] - powers[-1], axis=1), atol=1e-5)
+    assert np.isfinite(model.snapshot_embedding_).all()
+    assert np.isfinite(ChangingDiffusion(1).fit(snapshots).change()).all()
 
 
 @pytest.mark.parametrize(("largest", "n_steps"), [(1, 100), (2, 1000)])

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from films import write_images, write_video
 from scipy.spatial.distance import cdist
 
-from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, load
+from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, io, load
 from sparse_ad.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:::mudata")
@@ -180,6 +181,19 @@ def test_the_estimators_errors_name_files_and_options(run):
     assert "--allow-missing" in line
     (line,) = run("embed a.npy b.npy -o out.npy --n-components many", 2).splitlines()
     assert "'many' is not a whole number" in line
+
+
+def test_remedies_are_parameters_in_python_and_options_in_the_command(run):
+    Path("n_jobs.csv").write_text("id,x\nallow_missing=True,1\nb,2\nc,3\n")
+    Path("view 1.csv").write_text("id,x\nb,2\nc,3\n")
+    with pytest.raises(ValueError, match=r"use allow_missing=True to .*by_position=True") as refusal:
+        io.align_views([io.read_view("n_jobs.csv"), io.read_view("view 1.csv")])
+    assert pickle.loads(pickle.dumps(refusal.value)).args[0].remedies == refusal.value.args[0].remedies
+    Path("view 1.csv").rename("memory_limit.csv")
+    line = run("embed n_jobs.csv memory_limit.csv -o out.npy", 1)
+    assert "memory_limit.csv lacks 1 of the 3 ids ('allow_missing=True'): use --allow-missing to" in line
+    assert "--by-position" in line
+    assert "--n-components 400 needs" in run("embed a.npy b.npy -o out.npy --n-components 400", 1)
 
 
 def test_demo(run):

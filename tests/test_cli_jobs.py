@@ -4,6 +4,8 @@ import re
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 from sparse_ad import AlternatingDiffusion
 from sparse_ad.datasets import loops
+from sparse_ad.runtime.limits import parse_size
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are Linux's")
 VIEWS = loops(40_000)[0]
@@ -45,10 +48,27 @@ def test_a_plan_a_refusal_and_the_smallest_limit(tmp_path):
     assert is_the_plain_result()
 
 
+def test_the_smallest_limit_holds_the_measured_peak():
+    for name, view in zip(("a.npy", "b.npy"), loops(250_000)[0], strict=True):
+        np.save(name, view)
+    command = [part.replace("b.h5", "b.npy") for part in COMMAND[:-2]]
+    limit = subprocess.run([*command, "--memory", "50MiB"], capture_output=True, text=True).stderr.split()[-1]
+    peaks = {}
+    for memory in ("8GiB", limit):
+        with subprocess.Popen([*command, "--memory", memory, "--quiet"], stdout=subprocess.DEVNULL) as job:
+            status = Path(f"/proc/{job.pid}/status")
+            while job.poll() is None:
+                sizes = re.findall(r"RssAnon:\s*(\d+)", status.read_text())
+                peaks[memory] = max([peaks.get(memory, 0), *(1024 * int(size) for size in sizes)])
+                time.sleep(0.002)
+        assert job.returncode == 0
+    assert peaks[limit] < parse_size(limit) < peaks["8GiB"]
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_stopped_job_resumes(how, tmp_path):
     with subprocess.Popen(COMMAND, stderr=subprocess.PIPE, text=True) as job:
-        next(line for line in job.stderr if "checkpoint: graph of view 0" in line)
+        next(line for line in job.stderr if "checkpoint: graph of a.npy" in line)
         job.send_signal(how)
         last_words = job.stderr.read()
     assert not (tmp_path / "out.npy").exists()
@@ -56,8 +76,9 @@ def test_a_stopped_job_resumes(how, tmp_path):
         assert job.returncode == 143
         assert last_words.endswith("run the same command again to resume\n")
     rerun = embed()
-    assert "resumed: graph of view 0" in rerun
-    assert "neighbours (view 0" not in rerun
+    assert "resumed: graph of a.npy" in rerun
+    assert "neighbours (a.npy" not in rerun
+    assert "neighbours (b.h5" in rerun or "resumed: graph of b.h5" in rerun
     assert is_the_plain_result()
     assert not list(tmp_path.rglob(".partial-*"))
 

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from sparse_ad import AlternatingDiffusion, DiffusionMap
 from sparse_ad.datasets import loops, tori
+from sparse_ad.solver.multilevel import MultilevelSolver
 
 N = 150
 FULL = {"n_neighbors": N - 1, "self_loops": True, "robust": False}
@@ -70,6 +71,25 @@ def test_the_default_sparse_graph_averages_over_orders(n_views, solver):
     squares = np.mean([dense.diffusion_distances(order, n_views) ** 2 for order in permutations(kernels)], axis=0)
     assert_allclose(model.distances([1, 2], None, 1), np.sqrt(squares[1:3]), atol=1e-6)
     assert_allclose(model.smooth(x, view=1), kernels[1].T @ x, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_views", [1, 2])
+def test_the_float32_solver_of_larger_fits(n_views, monkeypatch):
+    precisions, finish = [], MultilevelSolver.finish
+    monkeypatch.setattr(
+        MultilevelSolver, "finish", lambda self, *how: precisions.append(self.dtype) or finish(self, *how)
+    )
+    views = loops(2600)[0]
+    if n_views == 1:
+        model = DiffusionMap(2, robust=False).fit(views[0])
+        values, coordinates = dense.diffusion_map(dense.affinities(cdist(views[0], views[0]), rank=7, n_neighbors=15))
+    else:
+        model = AlternatingDiffusion(2, robust=False).fit(views)
+        kernels = [dense.markov(view, rank=7, n_neighbors=15) for view in views]
+        values, coordinates = dense.principal_coordinates(kernels, 2)
+    assert precisions == [np.float32]
+    assert_allclose(1 - model.eigenvalues_, 1 - values[:2], rtol=1e-3)
+    assert dense.angle(model.embedding_, coordinates[:, :2]) < 0.005
 
 
 def test_many_views_take_the_mean_walk_while_it_is_still_sparse():

@@ -167,9 +167,14 @@ def test_bad_input_is_named(views, params, message):
 def test_very_few_samples(n, params):
     views, _ = tori(n)
     for count in {1, n - 1}:
-        embedding = embed(views, n_components=count, **params)
-        assert embedding.shape == (n, count)
-        assert np.isfinite(embedding).all()
+        model = AlternatingDiffusion(count, **params).fit(views)
+        assert model.embedding_.shape == (n, count)
+        assert np.isfinite(model.embedding_).all()
+        fitted = model.embedding_[~model.excluded_]
+        assert np.ptp(fitted[:, 0]) > 0
+        if not params.get("refine"):  # eigenvectors of a symmetric matrix, times the roots of their eigenvalues
+            assert_allclose(fitted.T @ fitted / len(fitted), np.diag(model.eigenvalues_), atol=1e-5)
+            assert_allclose(fitted.mean(axis=0), 0, atol=1e-5)
     assert np.isfinite(DiffusionMap("auto").fit_transform(views[0])).all()
 
 

@@ -3,8 +3,11 @@
 import logging
 import os
 import re
+import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask.array as da
 import h5py
@@ -18,8 +21,8 @@ from numpy.testing import assert_array_equal
 
 from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, change_map
 from sparse_ad.datasets import loops
-from sparse_ad.runtime import Runtime, runtime
-from sparse_ad.runtime.limits import parse_size
+from sparse_ad.runtime import Runtime, checkpoints
+from sparse_ad.runtime.limits import memory_in_use, parse_size
 
 VIEWS = loops(30_000)[0]
 VIEWS[1][:300] = VIEWS[1][300:600]  # so that some samples are left out, and placed by extension
@@ -43,11 +46,6 @@ def stages(caplog):
     return since
 
 
-@pytest.fixture
-def empty_process(monkeypatch):
-    monkeypatch.setattr(runtime, "memory_in_use", lambda: 0)
-
-
 @pytest.mark.parametrize(
     ("text", "size"), [("2GiB", 2**31), ("2G", 2**31), ("1.5 gb", 1.5e9), ("500MB", 5e8), (4096, 4096)]
 )
@@ -61,17 +59,24 @@ def test_bad_sizes(text):
         AlternatingDiffusion(memory_limit=text).fit(VIEWS)
 
 
-def test_arrays_move_to_scratch_files_and_back(empty_process):
-    job = Runtime(memory_limit="5MiB")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells its anonymous memory")
+def test_arrays_move_to_scratch_files_and_back():
+    job = Runtime(memory_limit=memory_in_use() + 2**27)
     job.reserve(0, 0)
-    held = job.empty(2**22, np.uint8)
-    assert held.base.flags.owndata
-    assert not job.empty(2**22, np.uint8).base.flags.owndata
+
+    def filled():
+        before, array = memory_in_use(), job.empty(100 * 2**20, np.uint8)
+        array.fill(1)
+        return array, (memory_in_use() - before) / array.nbytes
+
+    held, resident_share = filled()
+    assert resident_share > 0.9
+    assert filled()[1] < 0.1
     del held
-    assert job.empty(2**22, np.uint8).base.flags.owndata
+    assert filled()[1] > 0.9
 
 
-def test_a_refusal_names_a_limit_that_does(plain, empty_process, tmp_path):
+def test_a_refusal_names_a_limit_that_does(plain, tmp_path):
     with pytest.raises(MemoryError, match="smallest limit") as refusal:
         AlternatingDiffusion(memory_limit="1MiB").fit(VIEWS)
     model = AlternatingDiffusion(memory_limit=str(refusal.value).split()[-1], work_dir=tmp_path)
@@ -82,15 +87,15 @@ def test_a_refusal_names_a_limit_that_does(plain, empty_process, tmp_path):
     assert_array_equal(model.fit_transform(VIEWS), plain)
 
 
-def test_no_room_for_scratch_files(empty_process, monkeypatch, tmp_path):
+def test_no_room_for_scratch_files(monkeypatch, tmp_path):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "posix_fallocate", full, raising=False)
-    job = Runtime(memory_limit=1, work_dir=tmp_path)
+    job = Runtime(memory_limit=memory_in_use() + 2**24, work_dir=tmp_path)
     job.reserve(0, 0)
     with pytest.raises(OSError, match=r"No space.*work_dir"):
-        job.empty(2**20, np.uint8)
+        job.empty(2**26, np.uint8)
 
 
 def test_views_on_disk(plain, tmp_path):
@@ -132,6 +137,19 @@ def test_a_damaged_checkpoint_is_made_again(damage, stages, tmp_path):
     stages()
     assert_array_equal(model.fit_transform(VIEWS[0][:3000]), expected)
     assert stages() == [["eigenvectors"], ["graph of X"]]
+
+
+def test_other_code_reuses_no_checkpoint(stages, tmp_path, monkeypatch):
+    package = shutil.copytree(
+        Path(checkpoints.__file__).parents[1], tmp_path / "package", ignore=lambda *_: ["__pycache__"]
+    )
+    monkeypatch.setattr(checkpoints, "__file__", str(package / "runtime" / "checkpoints.py"))
+    monkeypatch.setattr(checkpoints, "_code_identity", checkpoints._code_identity.__wrapped__)
+    for edit, resumed in [("", []), ("", ["eigenvectors"]), ("EDITED = True", [])]:
+        with (package / "kernel" / "walk.py").open("a") as file:
+            file.write(edit)
+        DiffusionMap(work_dir=tmp_path / "work").fit(VIEWS[0][:500])
+        assert stages()[1] == resumed
 
 
 def test_two_jobs_share_a_folder(plain, stages, tmp_path):
@@ -199,10 +217,12 @@ def test_snapshots_on_workers(client):
     assert_array_equal(remote.change(0, 2), local.change(0, 2))
 
 
-def test_changing_data_is_planned_bounded_and_resumed(stages, empty_process, tmp_path):
+def test_changing_data_is_planned_bounded_and_resumed(stages, tmp_path):
     snapshots = [view[:12_000] for view in VIEWS]
     expected = ChangingDiffusion().fit(snapshots).change()
-    model = ChangingDiffusion(memory_limit=ChangingDiffusion().plan(snapshots).budget.resident, work_dir=tmp_path)
+    model = ChangingDiffusion(
+        memory_limit=ChangingDiffusion().plan(snapshots).budget.resident + 2**23, work_dir=tmp_path
+    )
     assert model.plan(snapshots).budget.scratch > 0
     assert_array_equal(model.fit(snapshots).change(), expected)
     stages()
@@ -210,4 +230,4 @@ def test_changing_data_is_planned_bounded_and_resumed(stages, empty_process, tmp
     assert stages() == [[], ["eigenpairs of snapshot 0"]]  # the others are fitted quietly
     assert len(list(tmp_path.glob("eigenpairs-*/state.zip"))) == 2
     with pytest.raises(MemoryError, match="smallest limit"):
-        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit="500MiB")
+        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit=memory_in_use() + 500 * 2**20)

@@ -68,8 +68,42 @@ def test_a_read_only_install_and_home(tmp_path):
 def test_cold_jobs_share_one_cache(tmp_path):
     for job in [start(PRODUCT, dtype, NUMBA_CACHE_DIR=str(tmp_path)) for dtype in ("f4", "f8") * 2]:
         finish(job)
-    code = PRODUCT + "from sparse_ad.kernel.walk import _scale_rows; print(len(_scale_rows.stats.cache_hits))"
-    assert finish(start(code, "f4", "f8", NUMBA_CACHE_DIR=str(tmp_path))).strip() == "2"
+    log = finish(start(PRODUCT, "f4", "f8", NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"))
+    assert log.count("data loaded") == 2
+    assert "saved" not in log
+
+
+@pytest.mark.parametrize("edited", ["kernel/walk.py", "runtime/simd.py"])
+def test_a_failed_cache_write_leaves_no_old_code(edited, tmp_path):
+    package = shutil.copytree(
+        Path(sparse_ad.__file__).parent, tmp_path / "sparse_ad", ignore=lambda *_: ["__pycache__"]
+    )
+    code = PRODUCT.replace("assert (", "print((").replace(" == 2).all()", ").max())")
+    assert float(finish(start(code, "f4", cwd=tmp_path, NUMBA_CACHE_DIR=None))) == 2
+    old, new = ("splat(scale[row], x), zero", "splat(scale[row], x), splat(2, x)")
+    if "simd" in edited:
+        old, new = "builder.call(function, arguments)", "builder.call(function, [arguments[1]] * 2 + [arguments[2]])"
+    (package / edited).write_text((package / edited).read_text("utf-8").replace(old, new), "utf-8")
+    # The small index of Numba's cache fits within this limit, and the compiled code does not.
+    nearly_full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))"
+    for script in (nearly_full + code, code, code):
+        assert float(finish(start(script, "f4", cwd=tmp_path, NUMBA_CACHE_DIR=None, PYTHONDONTWRITEBYTECODE="1"))) == 4
+
+
+def test_the_kernels_run_as_plain_python():
+    code = """
+    from scipy.spatial.distance import cdist
+    from sparse_ad import AlternatingDiffusion, common_test
+    from sparse_ad.datasets import tori
+
+    first, second = tori(170)[0]
+    for metric, view in ("euclidean", second), ("precomputed", cdist(second, second)):
+        model = AlternatingDiffusion(metric=["euclidean", metric]).fit([first, view])
+        print(*model.eigenvalues_, *model.transform([first[:1] + 0.1, None])[0])
+        print(common_test(model, n_resamples=9).pvalue)
+    """
+    plain, compiled = (finish(start(code, NUMBA_DISABLE_JIT=flag)).split() for flag in "10")
+    assert list(map(float, plain)) == pytest.approx(list(map(float, compiled)), abs=1e-4)
 
 
 def test_fits_in_threads_and_after_a_fork_leave_blas_as_it_was():

@@ -43,8 +43,9 @@ def test_precomputed_distances_extend_as_features_do():
     assert_allclose(model.transform(cdist(new, old)), DiffusionMap().fit(old).transform(new), atol=1e-4)
 
 
-def test_changing_the_input_afterwards_does_not_change_the_model():
-    views, _ = loops(500)
+@pytest.mark.parametrize("n", [500, 70_000])
+def test_changing_the_input_afterwards_does_not_change_the_model(n):
+    views, _ = loops(n)
     model, first_rows = AlternatingDiffusion().fit(views), [view[:5].copy() for view in views]
     views[0][:] = 0
     assert_allclose(model.transform(first_rows), model.embedding_[:5])

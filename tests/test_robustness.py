@@ -51,8 +51,8 @@ def test_thirty_copies_among_two_hundred(n_copied, robust):
     for view in views[:n_copied]:
         view[200:] = view[0]
     model = AlternatingDiffusion(robust=robust).fit(views)
-    assert model.embedding_.shape == (230, 2)
     assert np.isfinite(model.embedding_).all()
+    assert explained(model.embedding_[:200], on_circle(x[:200])) > (0.9 if robust else 0.4)
     if robust and n_copied == 2:
         assert_array_equal(model.embedding_[200:], model.embedding_[[0] * 30])
         assert model.excluded_[200:].all()

@@ -5,7 +5,7 @@ import pytest
 from dense import angle, explained, on_circle
 from numpy.testing import assert_allclose
 
-from sparse_ad import AlternatingDiffusion, ConvergenceError, DiffusionMap
+from sparse_ad import AlternatingDiffusion, ChangingDiffusion, ConvergenceError, DiffusionMap, TimeCoupledDiffusion
 from sparse_ad.datasets import loops
 from sparse_ad.solver import arpack, multilevel
 
@@ -79,6 +79,20 @@ def test_bounded_work_ends_in_an_error_with_advice(solver, monkeypatch):
     monkeypatch.setattr(arpack, "MAX_PRODUCTS", 40)
     with pytest.raises(ConvergenceError, match=r"residuals.*n_neighbors"):
         DiffusionMap(eigen_solver=solver).fit(loops(2000)[0][0])
+
+
+def test_arpack_is_the_only_solver_when_asked_for(monkeypatch):
+    monkeypatch.delattr(multilevel.MultilevelSolver, "_start")
+    views, x = loops(600)
+    model = AlternatingDiffusion(refine=True, eigen_solver="arpack").fit(views)
+    assert explained(model.embedding_, on_circle(x)) > 0.95
+    assert AlternatingDiffusion(eigen_solver="arpack").fit(views).distances([0], [0, 1])[0, 1] > 0
+    pairs = AlternatingDiffusion(order="pairs", eigen_solver="arpack").fit([*views, on_circle(x)])
+    assert explained(pairs.embedding_, on_circle(x)) > 0.95
+    assert TimeCoupledDiffusion(eigen_solver="arpack").fit(views).embeddings_.std(axis=1).min() > 0
+    assert ChangingDiffusion(eigen_solver="arpack").fit(views).snapshot_embedding_.any()
+    with pytest.raises(AttributeError, match="_start"):
+        DiffusionMap().fit(views[0])
 
 
 def test_more_pieces_than_the_block_holds():

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import stored_models
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sparse_ad import AlternatingDiffusion, DiffusionMap, common_test, load
 from sparse_ad.datasets import loops
+from sparse_ad.estimators.storage import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VIEWS = loops(700)[0]
@@ -65,6 +67,16 @@ def test_format_1_still_opens():
     assert common_test(model).pvalue <= 0.01
 
 
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("name", stored_models.CASES)
+def test_stored_models_give_their_old_answers(name, version):
+    model = load(stored_models.FOLDER / f"{name}-{version}.sad")
+    expected = np.load(stored_models.FOLDER / f"answers-{version}.npz")
+    new = stored_models.CASES[name][2](list(expected["new"]))
+    for key, value in stored_models.answers(model, new).items():
+        assert_allclose(value, expected[f"{name} {key}"], atol=1e-5, err_msg=key)
+
+
 @pytest.fixture
 def saved(tmp_path):
     AlternatingDiffusion().fit(NEW).save(tmp_path / "model")
@@ -99,7 +111,7 @@ def test_truncated_damaged_and_foreign_files(saved):
 
 def test_a_newer_file(saved):
     with pytest.raises(ValueError, match="newer sparse_ad"):
-        load(rewritten(saved, "index.json", lambda text: json.dumps(json.loads(text) | {"version": 2})))
+        load(rewritten(saved, "index.json", lambda text: json.dumps(json.loads(text) | {"version": VERSION + 1})))
 
 
 def test_indices_in_a_file_are_checked(saved):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import ndimage
 
-from sparse_ad.neighbors.geometry import BLOCK_VALUES
+from sparse_ad.inputs.rows import BLOCK_VALUES
 from sparse_ad.runtime import Runtime
 
 MAX_COMPONENTS = 6

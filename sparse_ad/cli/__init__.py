@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
-from sparse_ad import __version__
-from sparse_ad.cli.messages import one_line
+from sparse_ad._version import __version__
+from sparse_ad.cli.wording import describe, one_line
 from sparse_ad.errors import ConvergenceError
 
 COMMANDS = ("demo", "embed", "transform", "project", "change")
@@ -42,14 +42,6 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, MemoryError):
-        return f"not enough memory: {error}"
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error)
-
-
 @contextmanager
 def _ending_cleanly() -> Iterator[None]:
     """SIGTERM, which schedulers send when time is up, unwinds as Ctrl-C does and so leaves no partial file."""
@@ -72,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.warnings = []  # kept for the report
 
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        arguments.warnings.append(text := one_line(str(message)))
+        arguments.warnings.append(text := describe(message, arguments))
         print(f"sparse-ad: warning: {text}", file=sys.stderr)
 
     try:
@@ -80,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = show_warning
             arguments.run(arguments)
     except (ValueError, OSError, ImportError, MemoryError, ConvergenceError) as error:
-        print(f"sparse-ad: error: {one_line(_describe(error))}", file=sys.stderr)
+        print(f"sparse-ad: error: {describe(error, arguments)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interruption:
         advice = ": run the same command again to resume" if getattr(arguments, "work_dir", None) else ""

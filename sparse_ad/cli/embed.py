@@ -2,13 +2,9 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import Any
 
 from sparse_ad.cli import options
 from sparse_ad.cli.options import each, one_of, whole_number
-
-_PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
-_SHARED = ("n_components", "exclude_window", "n_steps", "order", "refine", "robust", "allow_missing")
 
 
 def _bandwidth(text: str) -> float | str:
@@ -43,15 +39,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_frame_options(parser)
     options.add_job_options(parser)
     options.add_seed(parser)
-
-
-def model_settings(arguments: Namespace, n_views: int) -> dict[str, Any]:
-    """The estimator's parameters. An option that was not given leaves the estimator's own default."""
-    settings = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
-    for name in _PER_VIEW:
-        if values := getattr(arguments, name):
-            settings[name] = values[0] if len(values) == 1 else options.per_view(arguments, name, n_views)
-    return settings | options.job_settings(arguments) | {"random_state": arguments.seed}
 
 
 def run(arguments: Namespace) -> None:

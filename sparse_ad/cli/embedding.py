@@ -6,19 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import sparse_ad
 from sparse_ad.cli import loading
-from sparse_ad.cli.embed import model_settings
-from sparse_ad.cli.messages import one_line
-from sparse_ad.cli.options import per_view
+from sparse_ad.cli.options import job_settings, per_view
+from sparse_ad.cli.wording import one_line
 from sparse_ad.estimators.alternating import AlternatingModel
+from sparse_ad.estimators.significance import common_test
 from sparse_ad.inputs.staging import Unread
-from sparse_ad.io import LoadedView, read_labels
+from sparse_ad.io import LoadedView, align_views, read_labels
 from sparse_ad.io.align import match_columns
 from sparse_ad.io.destination import check_output
 from sparse_ad.io.frames import FrameStream
 from sparse_ad.io.location import Location
 from sparse_ad.report import findings, write_report
+
+_PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
+_SHARED = ("n_components", "exclude_window", "n_steps", "order", "refine", "robust", "allow_missing")
+
+
+def _model_settings(arguments: Namespace, n_views: int) -> dict[str, Any]:
+    """The estimator's parameters. An option that was not given leaves the estimator's own default."""
+    settings = {name: value for name in _SHARED if (value := getattr(arguments, name)) is not None}
+    for name in _PER_VIEW:
+        if values := getattr(arguments, name):
+            settings[name] = values[0] if len(values) == 1 else per_view(arguments, name, n_views)
+    return settings | job_settings(arguments) | {"random_state": arguments.seed}
 
 
 def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:
@@ -69,14 +80,14 @@ def embed(arguments: Namespace) -> None:
         raise ValueError("embed needs two or more views, or one MuData file with two or more modalities")
     destination = loading.destination(arguments, [*names, arguments.groups])
     _check_other_outputs(arguments, list(destination.inputs))
-    settings, n_views = model_settings(arguments, len(names)), len(names)
+    settings, n_views = _model_settings(arguments, len(names)), len(names)
 
     groups = _read_groups(arguments, names)
     table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
     sources = list(loading.open_sources(names, arguments, table_options, projections).values())
     model = AlternatingModel(**settings)
-    with loading.naming_views(names):  # before any frame is decoded, so that a refusal is quick
-        plan = _plan(model, [source.outline() for source in sources])
+    model._view_names = names
+    plan = _plan(model, [source.outline() for source in sources])  # before decoding, so that a refusal is quick
     if arguments.dry_run:
         print(plan)
         if any(isinstance(source.content, FrameStream) for source in sources):
@@ -85,20 +96,19 @@ def embed(arguments: Namespace) -> None:
     views = [source.load(arguments) for source in sources]
     views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
     descriptions = [_describe(view) for view in views]
-    views = loading.pair_rows(views + groups, arguments)
+    views = align_views(views + groups, arguments.allow_missing, arguments.by_position)
     labels = views.pop().data[:, 0] if groups else None
     destination.check_rows(views[0])
     timings = {"reading": time.perf_counter() - start}
 
-    with loading.naming_views(names):
-        model.fit([view.data for view in views], groups=labels)
+    model.fit([view.data for view in views], groups=labels)
     destination.write(replace(views[0], data=model.embedding_))
     if arguments.model:
         model.metadata_["projections"] = [source.projection and source.projection.settings() for source in sources]
         model._view_features = [view.columns for view in views]  # as a fit on DataFrames would leave them
         model.metadata_["drop_columns"] = arguments.drop_columns
         model.save(arguments.model)
-    test = sparse_ad.common_test(model) if arguments.test else None
+    test = common_test(model) if arguments.test else None
 
     if arguments.report:
         streams = [source.content if isinstance(source.content, FrameStream) else None for source in sources]

@@ -1,17 +1,15 @@
 """From a command's sources and options to aligned views."""
 
-import re
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.errors import DataWarning
 from sparse_ad.inputs.staging import Unread
-from sparse_ad.io import LoadedView, TableOptions, align_views, open_source
+from sparse_ad.io import LoadedView, TableOptions, open_source
 from sparse_ad.io.annotated import is_annotated, modalities
 from sparse_ad.io.destination import Destination
 from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
@@ -60,16 +58,6 @@ def destination(arguments: Namespace, names: Sequence[str | None]) -> Destinatio
         if is_output and location.inner.rpartition("/")[2] == f"X_{arguments.key}":
             raise ValueError(f"the result would replace the input {location}: choose another --key")
     return Destination(arguments.output, arguments.key, [location.path for location in locations])
-
-
-@contextmanager
-def naming_views(names: Sequence[str]) -> Iterator[None]:
-    """The estimator knows views by number, and the user by file."""
-    try:
-        yield
-    except ValueError as error:
-        files = {f"view {position}": name for position, name in enumerate(names)}
-        raise ValueError(re.sub(r"\bview \d+", lambda match: files.get(match[0], match[0]), str(error))) from error
 
 
 def table_options(arguments: Namespace, n_views: int) -> list[TableOptions]:
@@ -124,10 +112,3 @@ def open_sources(
             where = stream.source.label(stream.indices[gaps[0]])
             warnings.warn(f"frames seem to be missing just before {where}", DataWarning, stacklevel=1)
     return sources
-
-
-def pair_rows(views: Sequence[LoadedView], arguments: Namespace) -> list[LoadedView]:
-    if arguments.by_position:
-        first_named = next((view for view in views if view.ids is not None), None)
-        views = [view if view is first_named else replace(view, ids=None) for view in views]
-    return align_views(views, arguments.allow_missing)

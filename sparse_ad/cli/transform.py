@@ -16,14 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    import sparse_ad
     from sparse_ad.cli import loading
-    from sparse_ad.io.align import match_columns
+    from sparse_ad.estimators.loading import load
+    from sparse_ad.io.align import align_views, match_columns
     from sparse_ad.io.frames import FrameProjection
 
     names = loading.expand(arguments.views)
     destination = loading.destination(arguments, [*names, str(arguments.model)])
-    model = sparse_ad.load(arguments.model)
+    model = load(arguments.model)
     if not hasattr(model, "transform"):
         raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
     model.set_params(n_jobs=arguments.jobs, verbose=not arguments.quiet)
@@ -37,12 +37,12 @@ def run(arguments: Namespace) -> None:
     loaded = [match_columns(source.load(arguments), columns[position]) for position, source in sources.items()]
     if graphs := [view.name for view in loaded if view.is_graph]:
         raise ValueError(f"{graphs[0]} holds distances among its own samples, not from them to the fitted ones")
-    views = loading.pair_rows(loaded, arguments)
+    views = align_views(loaded, arguments.allow_missing, arguments.by_position)
     destination.check_rows(views[0])
     data = {position: view.data for position, view in zip(sources, views, strict=True)}
     if arguments.allow_missing and "allow_missing" in model.get_params():
         model.set_params(allow_missing=True)
-    with loading.naming_views(names):
-        embedding = model.transform([data.get(position) for position in range(len(names))] if names[1:] else data[0])
+    model._view_names = names
+    embedding = model.transform([data.get(position) for position in range(len(names))] if names[1:] else data[0])
     destination.write(replace(views[0], data=embedding))
     print(f"Wrote {len(embedding):,} samples x {embedding.shape[1]} coordinates to {arguments.output}")

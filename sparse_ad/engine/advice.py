@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.engine.problem import Core
-from sparse_ad.engine.selection.shape import handful
+from sparse_ad.engine.core import Core
+from sparse_ad.engine.selection.shape import smallest_cluster
 from sparse_ad.engine.view import View
-from sparse_ad.errors import DataWarning
+from sparse_ad.errors import DataWarning, Message, increase, use
 
 SAMPLE_ROWS = 1000
 
@@ -25,8 +25,11 @@ def check_units(view: View) -> None:
     widest, rest = spreads.argmax(), np.sort(spreads)[:-1]
     if rest.any() and spreads[widest] > 10 * np.linalg.norm(rest):
         _warn(
-            f"feature {widest} of {view.name} spreads {spreads[widest] / np.linalg.norm(rest):,.0f} times as far as "
-            "all its others together, so it alone picks the neighbours. If its units differ, set scale='standard'"
+            Message(
+                f"feature {widest} of {view.name} spreads {spreads[widest] / np.linalg.norm(rest):,.0f} times as far "
+                "as all its others together, so it alone picks the neighbours",
+                remedies=[use("scale", "standard", "if its units differ")],
+            )
         )
 
 
@@ -45,16 +48,21 @@ def check_adjacency(core: Core) -> None:
         shares.append(np.mean(gaps <= near) if len(core.rows) > 20 * kernel.n_neighbors else 0)
     if (second := sorted(shares)[-2]) > 0.5:
         _warn(
-            f"in two views, {second:.0%} of the neighbours are adjacent rows. Overlapping windows and slow drifts "
-            "pass for a common variable in this way: set exclude_window to one window's length in rows, or pass "
-            "groups. If the rows are merely sorted, there is no harm"
+            Message(
+                f"in two views, {second:.0%} of the neighbours are adjacent rows. That is harmless in sorted rows, but "
+                "overlapping windows and slow drifts pass for a common variable in this way",
+                remedies=[use("exclude_window", ..., "with one window's length in rows"), use("groups")],
+            )
         )
 
 
 def check_support(support: np.ndarray, core: Core) -> None:
-    limit = 2 * handful(len(core.rows), max(kernel.n_neighbors for kernel in core.kernels))
+    limit = 2 * smallest_cluster(len(core.rows), max(kernel.n_neighbors for kernel in core.kernels))
     if len(few := np.flatnonzero(support < limit)):
         _warn(
-            f"column {few[0]} of embedding_ lives on about {support[few[0]]:.0f} samples. Look at the rows where "
-            "it is largest; if they are artefacts, drop them, raise n_neighbors or set scale='rank'"
+            Message(
+                f"column {few[0]} of the embedding lives on about {support[few[0]]:.0f} samples, "
+                "the rows where it is largest",
+                remedies=[["drop them if they are artefacts"], increase("n_neighbors"), use("scale", "rank")],
+            )
         )

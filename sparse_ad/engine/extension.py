@@ -9,24 +9,24 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
-from sparse_ad.engine.problem import Core
+from sparse_ad.engine.core import Core
 from sparse_ad.neighbors import Graph, Index
 from sparse_ad.neighbors.geometry import Geometry
-from sparse_ad.operators import Landing
+from sparse_ad.operators import ExtensionTerms
 from sparse_ad.runtime import Runtime
 
 BLOCK_ROWS = 2**15
 
 
-class Entries(NamedTuple):
+class FirstSteps(NamedTuple):
     """How samples enter the core's graph."""
 
     steps: list[sparse.csr_array]  # each view's first step; an empty row where the sample lacks the view
     matches: sparse.csr_array  # to the core samples that it equals in all its views, if any
 
     @classmethod
-    def gather(cls, parts: Iterable["Entries"], n: int, core: Core) -> "Entries":
-        """Join the entries of ``n`` samples as they come, in the runtime's memory."""
+    def gather(cls, parts: Iterable["FirstSteps"], n: int, core: Core) -> "FirstSteps":
+        """Join the first steps of ``n`` samples as they come, in the runtime's memory."""
         runtime, matches, done = core.operator.runtime, [], 0
         rooms = [n * max(2, kernel.n_neighbors) for kernel in core.kernels]
         kind = np.int32 if max(rooms) < 2**31 else np.int64
@@ -41,18 +41,18 @@ class Entries(NamedTuple):
         steps = [sparse.csr_array(arrays, (n, len(core.rows))) for arrays in lists]
         return cls(steps, sparse.vstack(matches, format="csr"))
 
-    def take(self, rows: Array) -> "Entries":
-        return Entries([step[rows] for step in self.steps], self.matches[rows])
+    def take(self, rows: Array) -> "FirstSteps":
+        return FirstSteps([step[rows] for step in self.steps], self.matches[rows])
 
     @classmethod
-    def none(cls, n_views: int, n_core: int) -> "Entries":
+    def none(cls, n_views: int, n_core: int) -> "FirstSteps":
         nothing = sparse.csr_array((0, n_core), dtype=np.float32)
         return cls([nothing] * n_views, nothing)
 
-    def place(self, landing: Landing, coordinates: Array) -> Array:
+    def place(self, extension_terms: ExtensionTerms, coordinates: Array) -> Array:
         """Nyström's extension: the last step of the eigenvalue equation, taken from outside."""
         total, shares = np.zeros((2, self.matches.shape[0], coordinates.shape[1]))
-        for step, (share, field) in zip(self.steps, landing, strict=True):
+        for step, (share, field) in zip(self.steps, extension_terms, strict=True):
             total += share * (step @ field).astype(np.float64)
             shares += share * (np.diff(step.indptr) > 0)[:, None]
         total /= np.maximum(shares, 1e-300)
@@ -78,8 +78,8 @@ def _matches(graphs: list[Graph], n_core: int) -> sparse.csr_array:
     votes, voters = sparse.csr_array((n, n_core), dtype=np.float32), np.zeros(n)
     for graph in graphs:
         can_tell = (graph.indices[:, 0] >= 0) & (graph.distances[:, -1] > 0)
-        rows, slots = np.nonzero((graph.distances == 0) & can_tell[:, None])
-        votes += sparse.csr_array((np.ones(len(rows), np.float32), (rows, graph.indices[rows, slots])), votes.shape)
+        rows, ranks = np.nonzero((graph.distances == 0) & can_tell[:, None])
+        votes += sparse.csr_array((np.ones(len(rows), np.float32), (rows, graph.indices[rows, ranks])), votes.shape)
         voters += can_tell
     votes.data = (votes.data == np.repeat(voters, np.diff(votes.indptr))).astype(np.float32)
     votes.eliminate_zeros()
@@ -87,7 +87,7 @@ def _matches(graphs: list[Graph], n_core: int) -> sparse.csr_array:
 
 
 @dataclass
-class Reference:
+class FittedView:
     """One view of the core samples, for others to find their neighbours in."""
 
     geometry: Geometry
@@ -95,14 +95,18 @@ class Reference:
     rows: Array
     seed: int
     runtime: Runtime
-    data: Any = None  # the user's array, read when ``points`` are first needed
+    data: Any = None  # the user's array, until ``points`` are first needed
 
     @cached_property
     def points(self) -> Any:
+        data, self.data = self.data, None
         if self.geometry.metric == "precomputed":
             return np.empty((0, self.n_features), np.float32)
-        points, self.data = self.geometry.points(self.data, self.rows, self.runtime), None
-        return points
+        return self.geometry.points(data, self.rows, self.runtime, copy=True)
+
+    def copy_points(self) -> None:
+        """Stop depending on the user's array, which may be changed after the fit."""
+        _ = self.points
 
     @cached_property
     def index(self) -> Index:
@@ -118,14 +122,16 @@ class Reference:
         return graph
 
 
-def enter(references: list[Reference], core: Core, views: list[Any], present: list[Array], rows: Array) -> Entries:
-    """The entries of these ``rows`` of ``views``; ``present`` marks, for each view, the rows that have it."""
+def step_into_core(
+    fitted_views: list[FittedView], core: Core, views: list[Any], present: list[Array], rows: Array
+) -> FirstSteps:
+    """The first steps of these ``rows`` of ``views``; ``present`` marks, for each view, the rows that have it."""
     graphs = [
-        reference.neighbors(data, rows, has_view[rows], max(2, kernel.n_neighbors))
-        for reference, kernel, data, has_view in zip(references, core.kernels, views, present, strict=True)
+        fitted.neighbors(data, rows, has_view[rows], max(2, kernel.n_neighbors))
+        for fitted, kernel, data, has_view in zip(fitted_views, core.kernels, views, present, strict=True)
     ]
     steps = [kernel.first_step(graph) for kernel, graph in zip(core.kernels, graphs, strict=True)]
-    return Entries(steps, _matches(graphs, len(core.rows)))
+    return FirstSteps(steps, _matches(graphs, len(core.rows)))
 
 
 def row_blocks(rows: Array) -> list[Array]:

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import is_lazy, slabs
 from sparse_ad.neighbors._tree_kernels import search as tree_search
-from sparse_ad.neighbors.geometry import COPY_VALUES, searches_by_tree
+from sparse_ad.neighbors.geometry import searches_by_tree
+from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Budget, Runtime
-from sparse_ad.runtime.compiling import is_cached
 from sparse_ad.runtime.limits import format_size
 from sparse_ad.runtime.simd import LANES
 
@@ -69,6 +70,7 @@ class ViewNeeds:
     kept: float  # large arrays that last the whole fit
     search: float  # large arrays during the search
     walk: float
+    points: float  # the model's own copy of the view
     resident: float  # during the search, outside the runtime's arrays
     seconds: float  # on one core
 
@@ -79,7 +81,7 @@ def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
         searches_by_tree(data, settings.metric, settings.scale),
         data.nnz if sparse.issparse(data) else n * width,
     )
-    kept = values * data.dtype.itemsize if is_lazy(data) or values <= COPY_VALUES else 0
+    kept = values * data.dtype.itemsize if is_lazy(data) else 0
     resident = (
         8 * max(np.prod([side.stop - side.start for side in slab]) for slab in slabs(data)) * data.dtype.itemsize
         if is_lazy(data)
@@ -94,12 +96,13 @@ def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
         resident, seconds = resident + (24 * values if sparse.issparse(data) else 0), 2e-8 * values
     else:
         resident, seconds = resident + DESCENT_COMPILER + 40 * values + 70 * n * k, 60 + 30 * seconds
-    return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, resident, seconds)
+    points = 0 if is_read_only_file(data) or settings.metric == "precomputed" else 4 * values
+    return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, points, resident, seconds)
 
 
 def overhead(runtime: Runtime) -> int:
     """Resident bytes that do not grow with the data: Numba, and each thread's blocks."""
-    compiler = 0 if tree_search.signatures else LOADING if is_cached(tree_search) else COMPILING
+    compiler = 0 if tree_search.is_loaded else LOADING if tree_search.is_cached else COMPILING
     return compiler + PER_THREAD * runtime.n_threads
 
 
@@ -114,7 +117,12 @@ def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Run
 
 
 def plan_fit(
-    matrices: list[Any], view_settings: list[ViewSettings], settings: Settings, count: int, runtime: Runtime
+    matrices: list[Any],
+    view_settings: list[ViewSettings],
+    recipe: Recipe,
+    settings: Settings,
+    count: int,
+    runtime: Runtime,
 ) -> Plan:
     """Plan a fit of ``count`` eigenvectors, and hold the runtime to it. Raises ``MemoryError`` if it cannot fit."""
     n, n_views, lanes = matrices[0].shape[0], len(matrices), -(-(count + 2) // LANES) * LANES
@@ -122,13 +130,15 @@ def plan_fit(
     walks = sum(need.walk for need in needs)
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
     solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
-    large = sum(need.kept for need in needs) + max(searching, solving, walks + 20 * n * count)
+    large = sum(need.kept for need in needs) + max(
+        searching, solving, walks + 20 * n * count + sum(need.points for need in needs)
+    )
     resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
     if settings.eigen_solver == "arpack":
         resident += 8 * n * (2 * max(2 * count + 1, 32) + 4 * count + 8)
-    if settings.order == "pairs" and n_views > 2:
+    if recipe.n_separate_solves(n_views) > 1:
         resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
-    products = {1: 8, 2: 8, 3: 36}.get(n_views, 2 * n_views**2 if settings.order else 2 * n_views) * settings.n_steps
+    products = recipe.n_products(n_views)
     stages = {
         "start-up, checks and selection": START_UP + 1e-6 * n * n_views,
         "neighbours": sum(need.seconds for need in needs) / runtime.n_threads,

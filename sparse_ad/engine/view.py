@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.engine.graph_state import graph_state, restore_graph
-from sparse_ad.errors import DataWarning
+from sparse_ad.errors import DataWarning, Message, Parameter, use
+from sparse_ad.inputs.rows import block_rows, present_rows, read_rows
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import staged
 from sparse_ad.kernel import Kernel
 from sparse_ad.kernel.walk import Walk
 from sparse_ad.neighbors import Barrier, Index
-from sparse_ad.neighbors.geometry import Geometry, block_rows, present_rows, read_rows
+from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.runtime import Runtime
 
 # With a fixed bandwidth, n_neighbors="auto" lists neighbours down to a weight of exp(-9), in at most so many edges.
@@ -40,8 +40,11 @@ class View:
             raise ValueError(f"{name} has 1 sample, and an embedding needs at least 2")
         if is_precomputed and data.shape[1] != n:
             raise ValueError(
-                f"{name} has shape {data.shape}, but metric='precomputed' takes an n x n matrix of distances "
-                "or a tuple (indices, distances)"
+                Message(
+                    f"{name} has shape {data.shape}, but ",
+                    Parameter("metric", "precomputed"),
+                    " takes an n x n matrix of distances or a tuple (indices, distances)",
+                )
             )
         data = staged(data, name, runtime)
         present = present_rows(data, name, settings.metric, allow_missing, runtime)
@@ -75,29 +78,16 @@ class View:
         rises = np.asarray((block[1:] > block[:-1]).sum(axis=1), np.int64)
         return (seed + zlib.crc32(rises.tobytes())) % 2**31
 
-    def walk(
-        self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
-    ) -> tuple[Kernel, Walk]:
-        """The kernel and walk among ``rows``, which must ascend."""
-
-        def key() -> list[Any]:
-            shared = settings.self_loops, settings.alpha, settings.exclude_window, settings.seed
-            return [self.fingerprint(runtime), rows, groups, shared]
-
-        state = runtime.checkpoint(
-            f"graph of {self.name}", key, lambda: graph_state(*self._build_walk(rows, groups, settings, runtime))
-        )
-        return restore_graph(state, len(rows))
-
     def fingerprint(self, runtime: Runtime) -> tuple[str, ViewSettings]:
         from sparse_ad.runtime.checkpoints import fingerprint
 
         self.content_hash = self.content_hash or fingerprint(self.data, runtime)
         return self.content_hash, self.settings
 
-    def _build_walk(
+    def walk(
         self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
     ) -> tuple[Kernel, Walk]:
+        """The kernel and walk among ``rows``, which must ascend."""
         geometry, epsilon = self.geometry, self.settings.epsilon
         epsilon = epsilon and epsilon / geometry.unit / geometry.unit
         with runtime.stage("neighbours", f"{self.name}, {len(rows):,} samples"):
@@ -109,7 +99,15 @@ class View:
             graph = geometry.in_metric(index.graph(k, Barrier.among(rows, groups, settings.exclude_window)))
             del index, points
         if (graph.indices[:, 0] < 0).all():
-            raise ValueError(f"{self.name} gives no sample a neighbour: check exclude_window, groups or its distances")
+            raise ValueError(
+                Message(
+                    f"{self.name} gives no sample a neighbour",
+                    remedies=[
+                        ["lower ", Parameter("exclude_window")],
+                        ["check the groups and any distances that you gave"],
+                    ],
+                )
+            )
         with runtime.stage("kernel", self.name):
             kernel = Kernel.fit(graph, min(k, self.settings.bandwidth_neighbor or max(1, k // 2)), epsilon)
             return kernel, kernel.walk(graph, settings.self_loops, settings.alpha, runtime)
@@ -125,7 +123,7 @@ class View:
             k = exponents.shape[1]
             if k == most:
                 message = f"the bandwidth of {self.name} spans more than {k} neighbours, and is cut off there"
-                warnings.warn(f"{message}. Narrow it, or set n_neighbors", DataWarning, stacklevel=2)
+                warnings.warn(Message(message, remedies=[["narrow it"], use("n_neighbors")]), DataWarning, stacklevel=2)
                 return k
 
 

@@ -13,8 +13,7 @@ from sparse_ad.inputs.settings import one_of, whole_number
 from sparse_ad.inputs.views import list_views, split_columns
 from sparse_ad.kernel.walk import as_block
 from sparse_ad.operators import propagation
-from sparse_ad.runtime import serial_blas
-from sparse_ad.solver import solve
+from sparse_ad.operators.recipes import Alternation
 
 
 class AlternatingModel(Embedder):
@@ -78,6 +77,10 @@ class AlternatingModel(Embedder):
             )
         return views
 
+    def _recipe(self) -> Alternation:
+        order = one_of("order", self.order, "average", "given", "pairs")
+        return Alternation(order, whole_number("n_steps", self.n_steps, 1))
+
     def _spare_components(self) -> int:
         refines = one_of("refine", self.refine, True, False)
         return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
@@ -118,8 +121,7 @@ class AlternatingModel(Embedder):
         propagation.check_output_size(len(rows), len(cols))
         if "long_time" not in self._cache:
             count = min(refinement.COORDINATES, len(fit.functions) - 1)
-            with serial_blas:
-                spectrum = solve(fit.core.operator, count, fit.seed) if len(fit.values) < count else None
+            spectrum = fit.solve(count) if len(fit.values) < count else None
             weights = refinement.long_time_weights(fit.values if spectrum is None else spectrum.values)
             self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
         return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
@@ -131,14 +133,14 @@ class AlternatingModel(Embedder):
         view get NaN.
         """
         n, fit, values = len(self._positions(None, "rows")), self._fit, np.asarray(values, dtype=np.float64)
-        if whole_number("view", view, 0) >= len(fit.references):
-            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(fit.references) - 1}")
+        if whole_number("view", view, 0) >= len(fit.views):
+            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(fit.views) - 1}")
         if values.shape[:1] != (n,):
             raise ValueError(f"values must have a row for each of the {n} fitted samples, not shape {values.shape}")
         inside, step = values.reshape(n, -1)[fit.core.rows], fit.outside.steps[view]
         means = fit.core.operator.walks[view].average(as_block(inside, np.float64, fit.runtime), fit.runtime)
         others = np.where(np.diff(step.indptr)[:, None] > 0, step @ inside, np.nan)
-        return np.vstack([means[:, : inside.shape[1]], others])[fit.slots].reshape(values.shape)
+        return np.vstack([means[:, : inside.shape[1]], others])[fit.sample_of_row].reshape(values.shape)
 
     def score(self, X: Any, y: Any = None) -> float:
         """How well the views agree on held-out samples, from -1 to 1, with no labels.
@@ -164,6 +166,6 @@ class AlternatingModel(Embedder):
     def _restore(self, state: dict[str, Any]) -> None:
         self._refiner = None
         if state["refiner"]:
-            self._refiner = DiffusionModel(n_jobs=self.n_jobs)
+            self._refiner = DiffusionModel(eigen_solver=self.eigen_solver, n_jobs=self.n_jobs)
             self._refiner._restore(state["refiner"])
         super()._restore(state)

@@ -1,63 +1,40 @@
 """What the models share: parameters, input and queries around one ``Fit``."""
 
-import inspect
-import os
 from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine import advice
-from sparse_ad.engine.fit import Fit, fit_problem, pose_problem
+from sparse_ad.engine.fit import fit_problem, pose_problem
 from sparse_ad.engine.planning import Plan, plan_fit
 from sparse_ad.engine.problem import Problem
+from sparse_ad.engine.result import Fit
 from sparse_ad.engine.selection.shape import support
+from sparse_ad.engine.state import fit_state, restore_fit
 from sparse_ad.estimators import components
+from sparse_ad.estimators.storage import Savable
 from sparse_ad.inputs.settings import Settings, ViewSettings, number, view_settings, whole_number
-from sparse_ad.inputs.views import Inputs, group_codes, read_inputs, row_numbers, view_name
+from sparse_ad.inputs.views import Inputs, group_codes, read_inputs, row_numbers, view_names
 from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.operators import propagation
-from sparse_ad.runtime import Runtime, serial_blas
-
-
-class Savable:
-    """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
-
-    metadata_: dict[str, Any]
-    _saved_as: str  # the public class that ``load`` makes
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "timings_"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
-
-    def _state(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-    def _runtime(self) -> Runtime:
-        params = self.get_params()
-        return Runtime(**{name: params[name] for name in Runtime.PARAMETERS if name in params})
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
-        from sparse_ad.estimators.storage import save
-
-        self._check_fitted()
-        save(self, path)
+from sparse_ad.operators.recipes import Recipe
+from sparse_ad.runtime import serial_blas
 
 
 class Embedder(Savable):
-    """Subclasses say how input is cut into views, and how eigenfunctions become coordinates."""
+    """Subclasses cut the input into views, choose the operator, and turn eigenfunctions into coordinates."""
 
     n_components: int | str
-    _noun = "view"  # what errors call one of the inputs
+    eigen_solver: str
+    _noun = "view"  # what messages call one of the inputs
+    _view_names: list[str] | None = None  # in place of numbers; the command line gives the files' names
+
+    def _names(self, n_views: int) -> list[str]:
+        return self._view_names or view_names(n_views, self._noun)
+
+    def _recipe(self) -> Recipe:
+        raise NotImplementedError
 
     def _split(self, X: Any) -> list[Any]:
         raise NotImplementedError
@@ -80,18 +57,18 @@ class Embedder(Savable):
     def _read(self, X: Any) -> tuple[Inputs, list[ViewSettings], Settings]:
         params, views = self.get_params(), self._split(X)
         settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
-        return read_inputs(views, [own.metric for own in own_settings], noun=self._noun), own_settings, settings
+        return read_inputs(views, [own.metric for own in own_settings], self._names(len(views))), own_settings, settings
 
     def plan(self, X: Any) -> Plan:
         """The memory, disk and time that ``fit(X)`` would take, from shapes alone. ``MemoryError`` if it cannot fit."""
         inputs, own_settings, settings = self._read(X)
-        return plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), self._runtime())
+        return plan_fit(inputs.matrices, own_settings, self._recipe(), settings, sum(self._counts()), self._runtime())
 
     def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
         (inputs, own_settings, settings), runtime = self._read(X), self._runtime()
         codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
-        plan_fit(inputs.matrices, own_settings, settings, sum(self._counts()), runtime)
-        return pose_problem(inputs.matrices, own_settings, settings, runtime, codes, self._noun), inputs
+        plan_fit(inputs.matrices, own_settings, self._recipe(), settings, sum(self._counts()), runtime)
+        return pose_problem(inputs, own_settings, self._recipe(), settings, runtime, codes), inputs
 
     def _fit_to(self, X: Any, groups: Any) -> Any:
         """Fit, and return the row names."""
@@ -132,32 +109,35 @@ class Embedder(Savable):
 
     def _read_new(self, X: Any) -> Inputs:
         self._check_fitted()
-        references, names = self._fit.references, getattr(self, "feature_names_in_", None)
+        fitted_views, names = self._fit.views, getattr(self, "feature_names_in_", None)
         if names is not None and hasattr(X, "iloc"):
             X = _in_fitted_order(X, list(names), "X")
         if len(getattr(X, "shape", ())) == 2 and X.shape[1] != self.n_features_in_:
             raise _wrong_width("X", X.shape[1], type(self).__name__, self.n_features_in_)
         views = self._split(X)
-        if len(views) != len(references):
-            raise ValueError(f"the model has {len(references)} views but got {len(views)}: use None for a missing one")
+        if len(views) != len(fitted_views):
+            raise ValueError(
+                f"the model has {len(fitted_views)} views but got {len(views)}: use None for a missing one"
+            )
         for position, features in enumerate(self._view_features):
             if features and hasattr(views[position], "columns"):
-                views[position] = _in_fitted_order(views[position], features, view_name(position, len(views)))
-        metrics = [reference.geometry.metric for reference in references]
-        inputs = read_inputs(views, metrics, len(self._fit.slots), self._noun)
-        for position, (matrix, reference) in enumerate(zip(inputs.matrices, references, strict=True)):
-            if matrix is not None and matrix.shape[1] != reference.n_features:
-                name = view_name(position, len(views), self._noun)
-                raise _wrong_width(name, matrix.shape[1], type(self).__name__, reference.n_features)
+                views[position] = _in_fitted_order(views[position], features, self._names(len(views))[position])
+        metrics = [fitted.geometry.metric for fitted in fitted_views]
+        inputs = read_inputs(views, metrics, self._names(len(views)), len(self._fit.sample_of_row))
+        for matrix, name, fitted in zip(inputs.matrices, inputs.names, fitted_views, strict=True):
+            if matrix is not None and matrix.shape[1] != fitted.n_features:
+                raise _wrong_width(name, matrix.shape[1], type(self).__name__, fitted.n_features)
         return inputs
 
     def _place(self, matrices: list[Any]) -> Array:
         with serial_blas:
-            return self._coordinates(self._fit.place(matrices, getattr(self, "allow_missing", False), self._noun))
+            return self._coordinates(
+                self._fit.place(matrices, self._names(len(matrices)), getattr(self, "allow_missing", False))
+            )
 
     def _positions(self, rows: Any, name: str) -> Array:
         self._check_fitted()
-        return row_numbers(rows, len(self._fit.slots), name)
+        return row_numbers(rows, len(self._fit.sample_of_row), name)
 
     def _walk_distances(self, rows: Any, cols: Any, n_steps: float, weights: Array | None = None) -> Array:
         rows, cols, fit = self._positions(rows, "rows"), self._positions(cols, "cols"), self._fit
@@ -171,7 +151,7 @@ class Embedder(Savable):
         With two views, 2.5 stops midway through a round, eq. (25). Excluded samples receive nothing.
         """
         rows, n_steps = self._positions(rows, "rows"), number("n_steps", n_steps, 0)
-        fit, n = self._fit, len(self._fit.slots)
+        fit, n = self._fit, len(self._fit.sample_of_row)
         propagation.check_output_size(len(rows), n)
         return propagation.propagate(fit.core.operator, fit.starts(rows), n_steps, fit.core.rows, n)
 
@@ -193,8 +173,6 @@ class Embedder(Savable):
         return (graph.distances.astype(np.float64), indices) if return_distance else indices
 
     def _state(self) -> dict[str, Any]:
-        from sparse_ad.engine.state import fit_state
-
         names = getattr(self, "feature_names_in_", None)
         return {
             "fit": fit_state(self._fit),
@@ -208,9 +186,9 @@ class Embedder(Savable):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        from sparse_ad.engine.state import restore_fit
-
-        self._adopt(restore_fit(state["fit"], self._runtime()), state["kept"], state["view_features"])
+        self._adopt(
+            restore_fit(state["fit"], self.eigen_solver, self._runtime()), state["kept"], state["view_features"]
+        )
         self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
         self.support_, self._groups = support(self.embedding_), state.get("groups")
         if state["feature_names"] is not None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.fit import Fit
+from sparse_ad.engine.result import Fit
 from sparse_ad.engine.selection.shape import is_step, support
 
 CANDIDATES = 22  # coordinates that n_components="auto" chooses from

@@ -6,8 +6,9 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.estimators.base import Embedder
+from sparse_ad.inputs.rows import read_rows
 from sparse_ad.inputs.settings import number
-from sparse_ad.neighbors.geometry import read_rows
+from sparse_ad.operators.recipes import Diffusion
 
 SCORE_ROWS = 2000
 
@@ -62,6 +63,9 @@ class DiffusionModel(Embedder):
         number("t", self.t, 0)
         return [X]
 
+    def _recipe(self) -> Diffusion:
+        return Diffusion()
+
     def _coordinates(self, functions: Array) -> Array:
         values = self._fit.values[self._kept]
         signs = np.where(values < 0, -1.0, 1.0) ** round(self.t)  # a fractional t has no real power of these
@@ -78,7 +82,7 @@ class DiffusionModel(Embedder):
         from sklearn.manifold import trustworthiness
 
         (matrix,) = self._read_new(X).matrices
-        geometry, n = self._fit.references[0].geometry, matrix.shape[0]
+        geometry, n = self._fit.views[0].geometry, matrix.shape[0]
         rows = np.arange(0, n, n // SCORE_ROWS + 1)
         if len(rows) < 3:
             raise ValueError(f"a score needs at least 3 samples, not {n}")

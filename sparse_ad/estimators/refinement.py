@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.fit import Fit
+from sparse_ad.engine.result import Fit
 from sparse_ad.engine.selection.shape import NO_GAP, is_step
 from sparse_ad.errors import DataWarning
 from sparse_ad.estimators.diffusion_map import DiffusionModel
@@ -36,7 +36,12 @@ def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -
         fit.functions[landmarks, : len(weights)] * weights,
     )
     refiner = DiffusionModel(
-        n_components, self_loops=self_loops, robust=False, n_jobs=fit.runtime.n_threads, random_state=fit.seed
+        n_components,
+        self_loops=self_loops,
+        robust=False,
+        eigen_solver=fit.eigen_solver,
+        n_jobs=fit.runtime.n_threads,
+        random_state=fit.seed,
     )
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own coordinates
         while True:

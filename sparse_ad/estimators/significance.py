@@ -130,7 +130,7 @@ def common_test(
     else:
         problem, _ = AlternatingModel(**params)._pose(views, groups)
         core, seed, codes = problem.core(candidate_rows(problem, 1)[0]), problem.settings.seed, problem.groups
-        core.drop(core.rows[:0])
+        core.drop_isolated()
     runtime, rng = core.operator.runtime, np.random.default_rng(seed)
     with runtime.stage("test"):
         in_order, walks = np.argsort(core.rows), core.operator.walks

@@ -1,13 +1,14 @@
-"""Saving and loading fitted models. docs/model-format.md describes the file."""
+"""The model file: writing an estimator's parameters and state, and reading them back. See docs/model-format.md."""
 
+import inspect
 import os
 import zipfile
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-import sparse_ad
-from sparse_ad.estimators.base import Savable
+from sparse_ad._version import __version__
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
 
@@ -30,26 +31,49 @@ def _revived(value: Any) -> Any:
     return [_revived(item) for item in value] if isinstance(value, list) else value
 
 
-def save(model: Savable, path: str | os.PathLike[str]) -> None:
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": sparse_ad.__version__,
-        "estimator": model._saved_as,
-        "params": {name: _plain(value) for name, value in model.get_params().items() if name not in Runtime.PARAMETERS},
-        "metadata": getattr(model, "metadata_", {}),
-    }
-    write_archive(path, header, model._state())
+class Savable:
+    """An estimator that ``load`` can bring back. Its state is nested dicts and lists of arrays and JSON values."""
+
+    metadata_: dict[str, Any]
+    _saved_as: str  # the public class that ``load`` makes
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "timings_"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+
+    def _state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _runtime(self) -> Runtime:
+        params = self.get_params()
+        return Runtime(**{name: params[name] for name in Runtime.PARAMETERS if name in params})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, atomically. ``sparse_ad.load`` reads it."""
+        self._check_fitted()
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "written_by": __version__,
+            "estimator": self._saved_as,
+            "params": {
+                name: _plain(value) for name, value in self.get_params().items() if name not in Runtime.PARAMETERS
+            },
+            "metadata": getattr(self, "metadata_", {}),
+        }
+        write_archive(path, header, self._state())
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that ``save`` wrote. No code in the file is ever run.
-
-    Raises
-    ------
-    ValueError
-        If the file is truncated or damaged, is no model, or comes from a newer release.
-    """
+def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> Savable:
+    """The model in a file, which must be of one of these ``kinds``."""
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -58,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             header = read_header(archive) if "index.json" in archive.namelist() else {}
             if header.get("format") == FORMAT and header["version"] <= VERSION:
-                return _build(archive, header)
+                return _build(archive, header, kinds)
         except DAMAGE as error:
             raise ValueError(f"{path} is a damaged model file: {error}") from error
     if header.get("format") != FORMAT:
@@ -69,9 +93,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _build(archive: zipfile.ZipFile, header: dict[str, Any]) -> Savable:
-    kind = getattr(sparse_ad, header["estimator"]) if header["estimator"] in sparse_ad.__all__ else None
-    if not (isinstance(kind, type) and issubclass(kind, Savable)):
+def _build(archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]]) -> Savable:
+    kind = next((kind for kind in kinds if kind._saved_as == header["estimator"]), None)
+    if kind is None:
         raise ValueError(f"it names an unknown estimator, {header['estimator']!r}")
     model = kind(**{name: _revived(value) for name, value in header["params"].items()})
     model._restore(read_state(archive, header["state"]))

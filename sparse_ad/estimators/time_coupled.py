@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.extension import Entries
-from sparse_ad.engine.fit import eigenfunctions
-from sparse_ad.engine.problem import Core
+from sparse_ad.engine.core import Core
+from sparse_ad.engine.extension import FirstSteps
+from sparse_ad.engine.result import eigenfunctions
 from sparse_ad.estimators.transformers import Transformer
 from sparse_ad.inputs.settings import one_of
 from sparse_ad.inputs.snapshots import list_snapshots
 from sparse_ad.operators import AlternatingOperator
+from sparse_ad.operators.recipes import TimeCoupling
 from sparse_ad.runtime import serial_blas
-from sparse_ad.solver import solve
 
 
 class TimeCoupledDiffusion(Transformer):
@@ -90,8 +90,10 @@ class TimeCoupledDiffusion(Transformer):
         self.verbose = verbose
 
     def _split(self, X: Any) -> list[Any]:
-        one_of("anchor", self.anchor, "last", "first")
         return list_snapshots(X)
+
+    def _recipe(self) -> TimeCoupling:
+        return TimeCoupling(one_of("anchor", self.anchor, "last", "first"))
 
     def _coordinates(self, functions: Array) -> Array:
         return functions[:, self._kept] * self._fit.core.operator.amplitudes(self._fit.values[self._kept])
@@ -104,7 +106,7 @@ class TimeCoupledDiffusion(Transformer):
     def embeddings_(self) -> Array:
         self._check_fitted()
         if "every_time" not in self._cache:
-            runtime, n_snapshots = self._fit.runtime, len(self._fit.references)
+            runtime, n_snapshots = self._fit.runtime, len(self._fit.views)
             embeddings = runtime.empty((n_snapshots, *self.embedding_.shape), np.float64)
             embeddings[-1] = self.embedding_
             with serial_blas:
@@ -120,11 +122,11 @@ class TimeCoupledDiffusion(Transformer):
         fit, core = self._fit, self._fit.core
         chain = tuple(step for step in core.operator.rounds[0] if step[0] < count)
         operator = AlternatingOperator(core.operator.walks[:count], [chain], 1, fit.runtime)
-        spectrum = solve(operator, self._kept.max() + 1, fit.seed)
+        spectrum = fit.solve(self._kept.max() + 1, operator)
         earlier = replace(
             fit,
             core=Core(core.rows, core.kernels[:count], operator),
-            outside=Entries(fit.outside.steps[:count], fit.outside.matches),
+            outside=FirstSteps(fit.outside.steps[:count], fit.outside.matches),
             values=spectrum.values,
             functions=eigenfunctions(operator, spectrum),
         )

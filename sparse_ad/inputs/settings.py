@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-ORDERS = ("average", "given", "pairs")
+from sparse_ad.errors import Message, Parameter
+
 DEFAULT_NEIGHBORS = 15
 
 
@@ -15,20 +16,22 @@ def whole_number(name: str, value: Any, least: int, *words: Any) -> Any:
         return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         others = "".join(f" or {word!r}" for word in words)
-        raise ValueError(f"{name} must be a whole number of at least {least}{others}, not {value!r}")
+        raise ValueError(
+            Message(Parameter(name), f" must be a whole number of at least {least}{others}, not {value!r}")
+        )
     return int(value)
 
 
 def number(name: str, value: Any, least: float, most: float = np.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most or value == np.inf:
         limits = f"from {least} to {most}" if most < np.inf else f"of at least {least}"
-        raise ValueError(f"{name} must be a finite number {limits}, not {value!r}")
+        raise ValueError(Message(Parameter(name), f" must be a finite number {limits}, not {value!r}"))
     return float(value)
 
 
 def one_of(name: str, value: Any, *choices: Any) -> Any:
     if not any(np.ndim(value) == 0 and value == choice for choice in choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise ValueError(Message(Parameter(name), f" must be one of {', '.join(map(repr, choices))}, not {value!r}"))
     return value
 
 
@@ -53,11 +56,23 @@ class ViewSettings:
         whole_number("bandwidth_neighbor", self.bandwidth_neighbor, 1, None)
         one_of("scale", self.scale, None, "standard", "rank")
         if not isinstance(self.metric, str):
-            raise ValueError(f"metric must be a name, such as 'euclidean' or 'precomputed', not {self.metric!r}")
+            raise ValueError(
+                Message(
+                    Parameter("metric"), f" must be a name, such as 'euclidean' or 'precomputed', not {self.metric!r}"
+                )
+            )
         if self.scale and self.metric == "precomputed":
-            raise ValueError("scale applies to features, so it must be None for a view with metric='precomputed'")
+            raise ValueError(
+                Message(
+                    Parameter("scale"),
+                    " applies to features, so it cannot serve a view with ",
+                    Parameter("metric", "precomputed"),
+                )
+            )
         if self.bandwidth != "self-tuning" and not (isinstance(self.bandwidth, Real) and 0 < self.bandwidth < np.inf):
-            raise ValueError(f"bandwidth must be 'self-tuning' or a positive number, not {self.bandwidth!r}")
+            raise ValueError(
+                Message(Parameter("bandwidth"), f" must be 'self-tuning' or a positive number, not {self.bandwidth!r}")
+            )
         if (self.bandwidth_neighbor or 0) > self.least_neighbors:
             raise ValueError(f"bandwidth_neighbor={self.bandwidth_neighbor} exceeds n_neighbors={self.least_neighbors}")
 
@@ -83,17 +98,19 @@ def view_settings(params: dict[str, Any], n_views: int) -> list[ViewSettings]:
         value = params[name]
         values = list(value) if isinstance(value, list | tuple | np.ndarray) else [value] * n_views
         if len(values) != n_views:
-            raise ValueError(f"{name} has {len(values)} values for {n_views} views: give one, or one for each view")
+            raise ValueError(
+                Message(
+                    Parameter(name), f" has {len(values)} values for {n_views} views: give one, or one for each view"
+                )
+            )
         columns.append(values)
     return [ViewSettings(*row) for row in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What the engine needs beyond each view's own settings. With no ``order``, the one view is a diffusion map."""
+    """What the engine needs beyond each view's own settings."""
 
-    order: str | None = None
-    n_steps: int = 1
     alpha: float = 0.0
     self_loops: bool = False
     exclude_window: int = 0
@@ -101,12 +118,8 @@ class Settings:
     allow_missing: bool = False
     eigen_solver: str = "auto"
     seed: int = 0
-    anchor: str | None = None  # the views are snapshots in time, and walks set out from the "first" or the "last"
 
     def __post_init__(self) -> None:
-        if self.order is not None:
-            one_of("order", self.order, *ORDERS)
-        whole_number("n_steps", self.n_steps, 1)
         number("alpha", self.alpha, 0, 1)
         whole_number("exclude_window", self.exclude_window, 0)
         one_of("eigen_solver", self.eigen_solver, "auto", "arpack", "multilevel")
@@ -116,6 +129,4 @@ class Settings:
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> "Settings":
         given = {name: params[name] for name in cls.__dataclass_fields__ if name in params}
-        if "order" in given:
-            one_of("order", given["order"], *ORDERS)
         return cls(**given, seed=seed_from(params["random_state"]))

@@ -12,6 +12,7 @@ MAX_SAMPLES = 2**31 - 1  # rows are numbered in int32
 
 class Inputs(NamedTuple):
     matrices: list[Any]  # each an array, an array on disk, a CSR matrix, or None
+    names: list[str]  # of the views, for messages
     columns: list[list[str] | None]  # each view's feature names, if it has any
     index: Any  # the row names, if there are any
 
@@ -80,11 +81,12 @@ def as_matrix(data: Any, name: str) -> Any:
     return data
 
 
-def view_name(position: int, n_views: int, noun: str = "view") -> str:
-    return "X" if n_views == 1 else f"{noun} {position}"
+def view_names(n_views: int, noun: str = "view") -> list[str]:
+    """What messages call the views."""
+    return ["X"] if n_views == 1 else [f"{noun} {position}" for position in range(n_views)]
 
 
-def _align(views: list[Any], noun: str) -> tuple[list[Any], Any]:
+def _align(views: list[Any], names: list[str]) -> tuple[list[Any], Any]:
     """Put tables in the row order of the first."""
     tables = [position for position, view in enumerate(views) if _is_table(view)]
     if not tables:
@@ -94,7 +96,7 @@ def _align(views: list[Any], noun: str) -> tuple[list[Any], Any]:
         other = views[position].index
         if other.equals(index):
             continue
-        pair = f"{noun} {tables[0]} and {noun} {position}"
+        pair = f"{names[tables[0]]} and {names[position]}"
         if not (index.is_unique and other.is_unique):
             raise ValueError(f"{pair} list their rows differently, and repeated row names cannot be aligned")
         if len(odd := index.symmetric_difference(other, sort=False)):
@@ -136,28 +138,27 @@ def list_views(X: Any) -> list[Any]:
     return list(X)
 
 
-def read_inputs(views: list[Any], metrics: list[str], n_fitted: int | None = None, noun: str = "view") -> Inputs:
+def read_inputs(views: list[Any], metrics: list[str], names: list[str], n_fitted: int | None = None) -> Inputs:
     """Align and check the views. ``n_fitted`` is given for new samples, which may lack views."""
-    views, index = _align(views, noun)
+    views, index = _align(views, names)
     matrices, columns = [], []
-    for position, (view, metric) in enumerate(zip(views, metrics, strict=True)):
-        name = view_name(position, len(views), noun)
+    for view, metric, name in zip(views, metrics, names, strict=True):
         if view is None and n_fitted is None:
-            raise ValueError(f"{name} is None: a fit needs every {noun}")
+            raise ValueError(f"{name} is None: only new samples may lack it")
         if metric == "precomputed" and _is_neighbor_lists(view):
             view = _lists_to_csr(view, name, n_fitted)
         elif metric == "precomputed" and _is_table(view) and n_fitted is None and set(view.columns) == set(view.index):
             view = view[view.index]
         matrices.append(None if view is None else as_matrix(view, name))
-        names = list(getattr(view, "columns", []))
-        columns.append(names if names and all(isinstance(column, str) for column in names) else None)
+        labels = list(getattr(view, "columns", []))
+        columns.append(labels if labels and all(isinstance(label, str) for label in labels) else None)
     lengths = {position: matrix.shape[0] for position, matrix in enumerate(matrices) if matrix is not None}
     if not lengths:
-        raise ValueError(f"every {noun} is None: give at least one")
+        raise ValueError("every view is None: give at least one")
     if len(set(lengths.values())) > 1:
-        listing = ", ".join(f"{noun} {position} has {length}" for position, length in lengths.items())
-        raise ValueError(f"the {noun}s must have the same number of rows, but {listing}")
-    return Inputs(matrices, columns, index)
+        listing = ", ".join(f"{names[position]} has {length}" for position, length in lengths.items())
+        raise ValueError(f"the numbers of rows must be the same, but {listing}")
+    return Inputs(matrices, names, columns, index)
 
 
 def group_codes(groups: Any, n: int, index: Any) -> np.ndarray | None:

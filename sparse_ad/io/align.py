@@ -6,10 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparse_ad.errors import Message, use
 from sparse_ad.io.view import LoadedView, listing
 
+_BY_POSITION = use("by_position", True, "to pair rows whatever their ids")
 
-def align_views(views: Sequence[LoadedView], allow_missing: bool = False) -> list[LoadedView]:
+
+def align_views(
+    views: Sequence[LoadedView], allow_missing: bool = False, by_position: bool = False
+) -> list[LoadedView]:
     """Put every view's rows in the order of the first view that has ids.
 
     Parameters
@@ -17,12 +22,17 @@ def align_views(views: Sequence[LoadedView], allow_missing: bool = False) -> lis
     views : list of LoadedView
     allow_missing : bool
         Keep a sample that some views lack, and give it a row of NaN there.
+    by_position : bool
+        Pair rows in the order in which they stand, whatever their ids.
 
     Returns
     -------
     list of LoadedView
         Of one length, and all with the same ``ids``.
     """
+    if by_position:
+        first_named = next((view for view in views if view.ids is not None), None)
+        views = [view if view is first_named else replace(view, ids=None) for view in views]
     named = [view for view in views if view.ids is not None]
     unnamed = [view for view in views if view.ids is None]
     if all(np.array_equal(view.ids, named[0].ids) for view in named[1:]):  # type: ignore[arg-type]
@@ -38,8 +48,10 @@ def align_views(views: Sequence[LoadedView], allow_missing: bool = False) -> lis
         if len(row_of) < len(ids) and (not allow_missing or not row_of.keys() & rows[0].keys()):
             absent = [name for name in ids if name not in row_of]
             raise ValueError(
-                f"{view.name} lacks {len(absent)} of the {len(ids)} ids ({listing(absent, 3)}): pass --allow-missing "
-                "to keep samples that lack a view, or --by-position to pair rows whatever their ids"
+                Message(
+                    f"{view.name} lacks {len(absent)} of the {len(ids)} ids ({listing(absent, 3)})",
+                    remedies=[use("allow_missing", True, "to keep samples that lack a view"), _BY_POSITION],
+                )
             )
     ordered = [
         take_rows(view, [row_of.get(name, -1) for name in ids]) for view, row_of in zip(views, rows, strict=True)
@@ -55,8 +67,13 @@ def _check_positions(views: Sequence[LoadedView]) -> None:
     for view in holed[1:]:
         if set(view.empty_rows) != set(holed[0].empty_rows):
             raise ValueError(
-                f"{holed[0].name} and {view.name} have empty rows in different places, and no ids to pair rows by: "
-                "remove those rows, or pass --allow-missing if they are samples that lack a view"
+                Message(
+                    f"{holed[0].name} and {view.name} have empty rows in different places, and no ids to pair rows by",
+                    remedies=[
+                        ["remove those rows"],
+                        use("allow_missing", True, "if they are samples that lack a view"),
+                    ],
+                )
             )
 
 
@@ -67,8 +84,10 @@ def index_by_id(view: LoadedView) -> dict[str, int]:
     if len(row_of) < len(view):
         repeated = [name for name, count in Counter(view.ids).items() if count > 1]
         raise ValueError(
-            f"{view.name} repeats ids ({listing(repeated, 3)}): name a unique column with --id-column, "
-            "or pair rows with --by-position"
+            Message(
+                f"{view.name} repeats ids ({listing(repeated, 3)})",
+                remedies=[use("id_column", ..., "to name a unique column"), _BY_POSITION],
+            )
         )
     return row_of
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sparse_ad.errors import Message, use
 from sparse_ad.io.view import MISSING, listing
 
 if TYPE_CHECKING:
@@ -108,7 +109,9 @@ def _first_is_id(table: "pd.DataFrame", numbers: "pd.DataFrame", names: list[str
     is_alone = is_whole and not any((numbers[i] % 1 == 0).all() and numbers[i].is_unique for i in numbers.columns[1:9])
     if not has_other and (is_alone or rises):
         raise ValueError(
-            f"the first column ({table[0].iloc[0]}, {table[0].iloc[1]}, ...) could be ids or a feature: "
-            "pass --id-column 1 or --id-column none"
+            Message(
+                f"the first column ({table[0].iloc[0]}, {table[0].iloc[1]}, ...) could be ids or a feature",
+                remedies=[use("id_column", "1"), use("id_column", "none")],
+            )
         )
     return False

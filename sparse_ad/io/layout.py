@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
+from sparse_ad.errors import Message, use
 from sparse_ad.io.ids import is_id_name
 from sparse_ad.io.view import MISSING, TableOptions
 
@@ -104,7 +105,9 @@ def _is_header(first: _Row, body: list[_Row], where: str) -> bool:
     only_it_rises = len(cells) >= 8 and _rises(first) and not any(map(_rises, body))
     has_empty_corner = not first[0] and all(row[0] for row in body) and all(first[1:])
     if n_text or counts_up or only_it_rises or has_empty_corner:
-        raise ValueError(f"{where} could be a header or a sample: pass --header yes or --header no")
+        raise ValueError(
+            Message(f"{where} could be a header or a sample", remedies=[use("header", True), use("header", False)])
+        )
     return False
 
 
@@ -134,7 +137,9 @@ def _decimal_mark(rows: list[_Row], separator: str, name: str) -> str:
     could_be_thousands = marked and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
     if could_be_thousands and (mark == "," or separator == ";"):
         raise ValueError(
-            f"in {name}, {marked[0]!r} could be a fraction or thousands: pass --decimal '{mark}' if it is a fraction, "
-            "or save the numbers without separators"
+            Message(
+                f"in {name}, {marked[0]!r} could be a fraction or thousands",
+                remedies=[use("decimal", mark, "if it is a fraction"), ["save the numbers without separators"]],
+            )
         )
     return mark

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparse_ad.errors import require
+from sparse_ad.errors import Message, require, use
 from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
 from sparse_ad.io.frames.images import TIFF_SUFFIXES
 from sparse_ad.io.location import Location, reading
@@ -84,7 +84,12 @@ def common_place(before: Raster, after: Raster) -> dict[str, Any]:
         between = np.linalg.solve(*(np.reshape(place["transform"], (3, 3)) for place in (second, first)))
         drift = np.abs((between - np.eye(3)) @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]).max()
         if drift > GRID_TOLERANCE or (first["crs"] and second["crs"] and first["crs"] != second["crs"]):
-            raise ValueError("the images lie on different map grids: warp one onto the other, or use --ignore-grid")
+            raise ValueError(
+                Message(
+                    "the images lie on different map grids",
+                    remedies=[["warp one onto the other"], use("ignore_grid", True)],
+                )
+            )
     return first or second
 
 

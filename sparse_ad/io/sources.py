@@ -1,6 +1,5 @@
 """Chooses the reader for a source, by its suffix."""
 
-import glob
 import os
 from dataclasses import replace
 
@@ -8,21 +7,19 @@ import numpy as np
 
 from sparse_ad.io.annotated import is_annotated, read_annotated
 from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
-from sparse_ad.io.frames.images import TIFF_SUFFIXES, ImageFiles, TiffPages
+from sparse_ad.io.frames.opening import open_images
 from sparse_ad.io.frames.source import ArrayFrames, FrameSource
-from sparse_ad.io.frames.video import VIDEO_SUFFIXES, VideoFrames
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.tables import TABLE_SUFFIXES, read_table
 from sparse_ad.io.view import MISSING, LoadedView, TableOptions
 
 
 def _open(location: Location, options: TableOptions, as_labels: bool = False) -> LoadedView | FrameSource:
-    path, suffix = location.path, location.suffix
-    if not path.exists():
-        return ImageFiles(glob.iglob(str(path), recursive=True), str(path))
+    path, is_pattern = location.path, not location.path.exists()
+    suffix = "" if is_pattern else location.suffix
     if suffix in TABLE_SUFFIXES:
         return read_table(location, options, as_labels)
-    if is_annotated(location):
+    if not is_pattern and is_annotated(location):
         return read_annotated(location)
     if suffix in ARRAY_SUFFIXES:
         array = open_array(location)
@@ -31,15 +28,8 @@ def _open(location: Location, options: TableOptions, as_labels: bool = False) ->
         stays_on_disk = isinstance(array, np.ndarray) or hasattr(array, "nnz") or (array.ndim == 2 and not as_labels)
         with reading(path, "an array"):
             return LoadedView(str(location), array if stays_on_disk else array[...])
-    if location.inner:
-        raise ValueError(f"{path} has no named parts: leave out ':{location.inner}'")
-    if path.is_dir():
-        return ImageFiles((os.path.join(path, name) for name in os.listdir(path)), str(path))
-    if suffix in TIFF_SUFFIXES:
-        with reading(path, "TIFF"):
-            return TiffPages(str(path))
-    if suffix in VIDEO_SUFFIXES:
-        return VideoFrames(str(path))
+    if (frames := open_images(location)) is not None:
+        return frames
     raise ValueError(
         f"cannot tell how to read {path}: give a table ({' '.join(TABLE_SUFFIXES)}), an array "
         f"({' '.join(ARRAY_SUFFIXES)}), a video, a TIFF, or a folder or quoted pattern of images"
@@ -76,14 +66,6 @@ def read_view(source: str | os.PathLike[str], options: TableOptions | None = Non
     if isinstance(view, FrameSource):
         raise ValueError(f"{view.name} holds frames: turn them into a table with FrameProjection")
     return replace(view, data=view.data[...]) if hasattr(view.data, "chunks") else view
-
-
-def open_frames(source: str) -> FrameSource:
-    """Open a source that must hold frames."""
-    frames = open_source(source)
-    if isinstance(frames, LoadedView):
-        raise ValueError(f"{frames.name} is a table of shape {frames.data.shape}; frames need (n, height, width)")
-    return frames
 
 
 def read_labels(source: str | os.PathLike[str], options: TableOptions | None = None) -> LoadedView:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparse_ad.errors import require
+from sparse_ad.errors import Message, require, use
 from sparse_ad.io.ids import as_ids, find_column, find_id_columns, may_be_id
 from sparse_ad.io.layout import find_layout
 from sparse_ad.io.location import Location, reading
@@ -159,8 +159,9 @@ def _check_numbers(table: _Table, features: list[int], data: np.ndarray, allow_m
     for row, position in np.argwhere(is_bad)[:1]:
         column = features[position]
         where = f"{table.row_word} {table.cells.index[row]}, column {table.names[column] or column + 1!r}"
-        if is_empty[row, position]:
-            remedy = "pass --allow-missing" if lacks_view[row] else "fill it in, or leave out the row or the column"
-            raise ValueError(f"{where} has no value: {remedy}")
-        remedy = ": leave the column out with --drop-columns" if is_bad[:, position].all() else ""
-        raise ValueError(f"{where} holds {str(table.cells[column].iloc[row])[:40]!r}, not a finite number{remedy}")
+        if not is_empty[row, position]:
+            fault = f"{where} holds {str(table.cells[column].iloc[row])[:40]!r}, not a finite number"
+            leave_out = use("drop_columns", ..., "to leave the column out")
+            raise ValueError(Message(fault, remedies=[leave_out] if is_bad[:, position].all() else []))
+        remedy = use("allow_missing", True) if lacks_view[row] else ["fill it in, or leave out the row or the column"]
+        raise ValueError(Message(f"{where} has no value", remedies=[remedy]))

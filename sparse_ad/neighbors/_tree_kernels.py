@@ -72,8 +72,8 @@ def _prefetch_row(points: Array, row: int) -> None:
         prefetch(points, row * points.shape[1] + feature)
 
 
-@kernel
-def assign(points: Array, rows: Array, centres: Array, node: int, labels: Array, scratch: Array) -> None:
+@helper
+def _assign(points: Array, rows: Array, centres: Array, node: int, labels: Array, scratch: Array) -> None:
     """The nearest centre of one node, for each of ``rows``."""
     for first in range(0, len(rows), 4):
         for ahead in range(first + 8, min(first + 12, len(rows))):
@@ -97,7 +97,7 @@ def split_nodes(
                 centres[node, feature, lane] = points[order[start + lane], feature] if lane < fan else np.inf
         for step in range(LLOYD_STEPS + 1):
             end = stop if step == LLOYD_STEPS else min(stop, start + SAMPLES_PER_CENTRE * fan)
-            assign(points, order[start:end], centres, node, labels[start:end], scratch)
+            _assign(points, order[start:end], centres, node, labels[start:end], scratch)
             for lane in range(TILE):
                 count[lane] = 0
                 for feature in range(width):

@@ -34,7 +34,7 @@ def _keep_nearest(
             indices[row, slot], best[row, slot] = -1, np.inf
         # Each row starts at a place of its own, or the first rows would win the ties in every view.
         start, stop = indptr[row], indptr[row + 1]
-        at = start + max(own[row], 0) * stride % PRIME % max(stop - start, 1)
+        at = start + np.int64(max(own[row], 0)) * stride % PRIME % max(stop - start, 1)
         for _ in range(stop - start):
             at = at + 1 if at + 1 < stop else start
             value = values[at]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.inputs.rows import BLOCK_VALUES, block_rows, read_rows
 from sparse_ad.neighbors import Graph, Index, build_index
 from sparse_ad.neighbors.candidates import PrecomputedIndex
 from sparse_ad.neighbors.scaling import Scaling
@@ -23,54 +24,8 @@ _ALIASES = {
 }
 _ANGULAR = ("cosine", "correlation")  # half the squared Euclidean distance of unit rows
 _SHIFT_FREE = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
-BLOCK_VALUES = 2**19
 SAMPLE_VALUES = 2**22
-COPY_VALUES = 2**22  # a view with more values is not copied into the model, but read again when needed
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
-
-
-def read_rows(data: Any, rows: np.ndarray) -> Any:
-    """Rows of an array or a CSR matrix; a run of rows is not copied."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
-        block = data[int(rows[0]) : int(rows[-1]) + 1]
-    else:
-        block = data[rows]
-    return block if sparse.issparse(block) else np.asarray(block)
-
-
-def block_rows(data: Any) -> int:
-    width = data.nnz // data.shape[0] if sparse.issparse(data) else data.shape[1]
-    return max(1, BLOCK_VALUES // max(width, 1))
-
-
-def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime: Runtime) -> np.ndarray:
-    """Refuse values that no distance can use; return which rows are not missing."""
-    precomputed = metric == "precomputed"
-
-    def check(part: slice) -> np.ndarray:
-        block = data[part] if sparse.issparse(data) else np.asarray(data[part])
-        values: Any = block.data if sparse.issparse(block) else block
-        present = np.ones(block.shape[0], bool)
-        if precomputed and (values < -1e-6).any():
-            raise ValueError(f"{name} holds negative distances; metric='precomputed' takes distances, not similarities")
-        if values.dtype.kind != "f" or np.isfinite(values).all():
-            return present
-        entries = sparse.coo_array(block)
-        bad = np.isnan(entries.data) if precomputed else ~np.isfinite(entries.data)
-        nans = np.bincount(entries.row[np.isnan(entries.data)], minlength=len(present))
-        blank = nans >= block.shape[1] - precomputed  # a matrix of distances may keep its zero diagonal
-        if allow_missing:  # there, a missing sample's column is NaN too
-            bad &= ~(blank[entries.row] | precomputed)
-        if bad.any():
-            at = np.argmax(bad)
-            row, kind = entries.row[at], "NaN" if np.isnan(entries.data[at]) else "infinity"
-            advice = ". If rows of NaN mark samples that lack this view, set allow_missing=True" if blank[row] else ""
-            raise ValueError(
-                f"{name} contains {kind}, first at row {part.start + row}, column {entries.col[at]}{advice}"
-            )
-        return ~blank
-
-    return np.concatenate(runtime.blocks(check, data.shape[0], block_rows(data)))
 
 
 def _power_of_two(magnitude: float) -> float:
@@ -179,16 +134,16 @@ class Geometry:
         np.clip(values, *((0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
         return block.astype(np.float32)
 
-    def points(self, data: Any, rows: np.ndarray, runtime: Runtime) -> Any:
+    def points(self, data: Any, rows: np.ndarray, runtime: Runtime, copy: bool = False) -> Any:
         unchanged = self.scaling is None and self.metric not in _ANGULAR
         if unchanged and self.metric == "precomputed":
             return read_rows(data, rows)
         if self.stays_sparse or self.metric == "precomputed":
             return self._convert(data, rows)
         unchanged = unchanged and isinstance(data, np.ndarray) and data.dtype == np.float32
-        if unchanged and len(rows) == len(data) and data.flags.c_contiguous:
+        if unchanged and len(rows) == len(data) and data.flags.c_contiguous and not copy:
             return read_rows(data, rows)
-        points = runtime.empty((len(rows), data.shape[1]), np.float32)
+        points = runtime.empty((len(rows), data.shape[1]), np.float32, written_once=True)
 
         def fill(part: slice) -> None:
             points[part] = read_rows(data, rows[part]) if unchanged else self._convert(data, rows[part])

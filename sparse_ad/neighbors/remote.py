@@ -7,7 +7,7 @@ import numpy as np
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
-from sparse_ad.neighbors.tree import Tree, batch_bounds
+from sparse_ad.neighbors.tree_building import Tree, batch_bounds
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.cluster import SharedArray, sharing
 

@@ -14,7 +14,7 @@ from sparse_ad.runtime import Runtime
 Step = tuple[int, ...]  # the mean walk of these views
 Chain = tuple[Step, ...]  # a product of steps, leftmost first
 Product = Callable[[Array, Array], Array]  # (x, out) -> out
-Landing = list[tuple[Any, Array]]  # each view's share, one number or one for each coordinate, and its field
+ExtensionTerms = list[tuple[Any, Array]]  # each view's share, one number or one for each coordinate, and its field
 
 
 class Operator(Protocol):
@@ -41,7 +41,7 @@ class Operator(Protocol):
     def amplitudes(self, values: Array) -> Array:
         """What one unit of time multiplies each coordinate by."""
 
-    def landing(self, values: Array, coordinates: Array) -> Landing:
+    def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
         """A (share, field) for each view, such that ``coordinates = Σ share · P_view field``."""
 
 
@@ -142,7 +142,7 @@ class AlternatingOperator:
     def amplitudes(self, values: Array) -> Array:
         return np.sqrt(np.maximum(values, 0))
 
-    def landing(self, values: Array, coordinates: Array) -> Landing:
+    def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
         block = as_block(_undo_step(values, coordinates), np.float32, self.runtime)
         buffers, shares = self._buffers(block), np.zeros(len(self.walks))
         fields = np.zeros((len(self.walks), *coordinates.shape), np.float32)
@@ -161,13 +161,13 @@ class AlternatingOperator:
 class PairsOperator(AlternatingOperator):
     """Three or more views, taken two at a time. Each coordinate belongs to only some of them."""
 
-    def landing(self, values: Array, coordinates: Array) -> Landing:
-        block, landing = as_block(coordinates, np.float32, self.runtime), Landing()
+    def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
+        block, extension_terms = as_block(coordinates, np.float32, self.runtime), ExtensionTerms()
         for walk in self.walks:
             smoothed = walk.average(block, self.runtime)[:, : len(values)]
             kept = np.clip(np.mean(smoothed * coordinates, axis=0, dtype=np.float64), 0, 1)
-            landing.append((kept**4 + 1e-12, coordinates))
-        return landing
+            extension_terms.append((kept**4 + 1e-12, coordinates))
+        return extension_terms
 
 
 def alternating_operator(walks: list[Walk], rounds: list[Chain], n_steps: int, runtime: Runtime) -> AlternatingOperator:
@@ -211,7 +211,7 @@ class DiffusionOperator:
     def amplitudes(self, values: Array) -> Array:
         return values
 
-    def landing(self, values: Array, coordinates: Array) -> Landing:
+    def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
         return [(1.0, _undo_step(values, coordinates))]
 
 

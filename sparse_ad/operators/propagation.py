@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.errors import Message, Parameter
 from sparse_ad.kernel.walk import as_block, scale_rows
 from sparse_ad.operators.products import Chain, Operator
 
@@ -25,7 +26,7 @@ def chains_for(operator: Operator, n_steps: float) -> list[Chain]:
     length = len(operator.rounds[0])
     walks = round(n_steps * length)
     if abs(walks - n_steps * length) > 1e-6:
-        raise ValueError(f"n_steps={n_steps} ends inside a walk: use a multiple of 1/{length}")
+        raise ValueError(Message(Parameter("n_steps", n_steps), f" ends inside a walk: use a multiple of 1/{length}"))
     return [(chain * (walks // length + 1))[:walks] for chain in operator.rounds]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparse_ad import __version__
+from sparse_ad._version import __version__
 from sparse_ad.report.page import Page
 from sparse_ad.report.words import Finding, findings
 

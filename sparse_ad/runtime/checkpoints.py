@@ -3,23 +3,36 @@
 import hashlib
 import zipfile
 from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from filelock import FileLock
 from scipy import sparse
 
-from sparse_ad import __version__
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
-
-if TYPE_CHECKING:
-    from sparse_ad.runtime.runtime import Runtime
 
 BLOCK_BYTES = 2**22
 
 
-def fingerprint(value: Any, runtime: "Runtime") -> str:
+class _Runtime(Protocol):
+    def blocks(self, function: Callable[[slice], Any], n: int, size: int) -> list[Any]: ...
+    def empty(self, shape: Any, dtype: Any) -> np.ndarray: ...
+    def log(self, message: str) -> None: ...
+
+
+@cache
+def _code_identity() -> list[str]:
+    """The package's source and its numerical libraries' versions: other code may give other results."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return [digest.hexdigest(), *map(version, ("numba", "numpy", "scipy"))]
+
+
+def fingerprint(value: Any, runtime: _Runtime) -> str:
     """A hash of every byte of the arrays and files in ``value``, and of the ``repr`` of all else."""
     parts: Any
     if sparse.issparse(value):
@@ -36,8 +49,8 @@ def fingerprint(value: Any, runtime: "Runtime") -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def resume_or_run(root: Path, name: str, key: Any, compute: Callable[[], Any], runtime: "Runtime") -> Any:
-    folder = root / f"{name.split()[0]}-{fingerprint([__version__, key], runtime)[:32]}"
+def resume_or_run(root: Path, name: str, key: Any, compute: Callable[[], Any], runtime: _Runtime) -> Any:
+    folder = root / f"{name.split()[0]}-{fingerprint([_code_identity(), key], runtime)[:32]}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "state.zip"
     # A second job that wants the same stage waits, and then reads the first one's result.

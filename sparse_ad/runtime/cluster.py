@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sparse_ad.errors import require
+from sparse_ad.errors import Message, require, use
 
 CONNECT_SECONDS = 10
 TASKS_PER_THREAD = 3  # in flight, which bounds the results that wait in memory
@@ -62,7 +62,10 @@ class SharedArray:
             return np.asarray(np.load(self.path, mmap_mode="r"))
         except FileNotFoundError:
             raise OSError(
-                f"a Dask worker cannot see {self.path}: set work_dir to a folder that all nodes share"
+                Message(
+                    f"a Dask worker cannot see {self.path}",
+                    remedies=[use("work_dir", ..., "to name a folder that all nodes share")],
+                )
             ) from None
 
 

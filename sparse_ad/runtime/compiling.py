@@ -5,19 +5,26 @@ threading layers abort under concurrent fits (workqueue) or after a fork (GNU Op
 """
 
 import atexit
+import hashlib
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial, update_wrapper
+from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar
 
+import llvmlite.binding as llvm
 import numba
-from numba.core.runtime import rtsys
+import numpy as np
 
 Result = TypeVar("Result")
+IS_INTERPRETED: bool = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 _njit: Any = partial(numba.jit, nopython=True, error_model="numpy", no_cfunc_wrapper=True)
+_LAYOUT_FLAGS = 0x503  # of an array: C-contiguous, Fortran-contiguous, aligned and writable
 
 
 @cache
@@ -39,37 +46,76 @@ def with_writable_cache(declare: Callable[[], Result]) -> Result:
         return declare()
 
 
-def _save_alone(save: Callable[..., None], folder: str, *compiled: Any) -> None:
-    """Numba numbers its files without a lock, so two cold jobs could file different code under one name."""
-    from filelock import FileLock
-
-    with suppress(OSError, NotImplementedError), FileLock(os.path.join(folder, "numba.lock"), timeout=30):
-        save(*compiled)  # a cache that cannot be written costs only time
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def _load_lean(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba's own loader first imports its whole compiler, which is a fifth of a small job's time."""
-    rtsys.initialize(context)
-    with suppress(OSError):
-        return cache._load_overload(signature, context)
-    return None
+@cache
+def _code_digest(file: str) -> str:
+    """Of all that decides a kernel's machine code, but for its argument types."""
+    sources = [Path(name).read_bytes() for name in (file, __file__, Path(__file__).with_name("simd.py"))]
+    options = sorted(item for item in os.environ.items() if item[0].startswith(("NUMBA_CPU", "NUMBA_BOUNDS")))
+    return _digest(sources, options, numba.__version__, llvm.get_host_cpu_name())
 
 
-def is_cached(dispatcher: Any) -> bool:
-    """Whether a kernel has been compiled before, by any process."""
-    cache = getattr(dispatcher, "_cache", None)
-    return bool(cache and cache._cache_file._load_index())
+def _kind(value: Any) -> Any:
+    """A quick stand-in for ``numba.typeof``: values of one kind have one type."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls."""
-    compiler = _njit(cache=True, nogil=True)
-    dispatcher: Any = with_writable_cache(lambda: compiler(function))
-    if cache := getattr(dispatcher, "_cache", None):
-        cache.save_overload = partial(_save_alone, cache.save_overload, cache.cache_path)
-        if hasattr(cache, "_load_overload"):
-            cache.load_overload = partial(_load_lean, cache)
-    return dispatcher
+class CompiledKernel:
+    """A function that is compiled, or loaded from Numba's cache, when it first meets each set of argument types.
+
+    Numba names its cache files after the function, numbers them without a lock, and lists one before writing
+    it. So a failed write, or two cold jobs at once, could leave the wrong code under a name. Here the code
+    and the argument types are part of the function's name, so whatever a file holds is right for its name.
+    """
+
+    def __init__(self, function: Any) -> None:
+        update_wrapper(self, function)
+        self._function, self._compiled = function, dict[Any, Any]()
+
+    @cached_property
+    def _name(self) -> str:
+        return f"{self._function.__name__}_{_code_digest(self._function.__code__.co_filename)}"
+
+    def _declare(self, suffix: str) -> Any:
+        named = FunctionType(self._function.__code__, self._function.__globals__)
+        named.__qualname__ = f"{self._name}_{suffix}"
+        return with_writable_cache(lambda: _njit(cache=True, nogil=True)(named))
+
+    def _compile(self, arguments: tuple[Any, ...]) -> Any:
+        types = tuple(numba.typeof(argument) for argument in arguments)
+        dispatcher = self._declare(_digest([str(each) for each in types]))
+        with suppress(OSError):  # a cache that cannot be read or written costs only time
+            dispatcher.compile(types)
+        return dispatcher if dispatcher.signatures else _njit(nogil=True)(self._function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if IS_INTERPRETED:
+            with np.errstate(all="ignore"):  # as in compiled code
+                return self._function(*arguments)
+        if (kinds := _kind(arguments)) not in self._compiled:
+            with _compiling:  # or each thread would compile it
+                if kinds not in self._compiled:
+                    self._compiled[kinds] = self._compile(arguments)
+        return self._compiled[kinds](*arguments)
+
+    @property
+    def is_loaded(self) -> bool:
+        return IS_INTERPRETED or bool(self._compiled)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether any process has compiled this code before."""
+        return any(Path(self._declare("").stats.cache_path).glob(f"*{self._name}*.nbc"))
+
+
+def kernel(function: Callable[..., Any]) -> CompiledKernel:
+    """Compile a function that only Python calls, with arguments by position."""
+    return CompiledKernel(function)
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -78,3 +124,13 @@ def helper(function: Callable[..., Any]) -> Any:
     Keep it in its callers' file: the cache misses edits to other files.
     """
     return _njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)(function)
+
+
+def _new_lock() -> None:
+    global _compiling
+    _compiling = threading.Lock()
+
+
+_compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)  # the thread that held it does not live on in the child

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from numbers import Real
 from pathlib import Path, PurePosixPath
 
+from sparse_ad.errors import Message, Parameter
+
 PROC, CGROUP = Path("/proc/self"), Path("/sys/fs/cgroup")
 UNLIMITED = 2**60  # cgroup v1 writes "no limit" as a number above this
 
@@ -17,7 +19,7 @@ def parse_size(size: str | float) -> int:
         return int(size)
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(ib|b|i)?|b)?\s*", str(size).lower())
     if not match or not float(match[1]):
-        raise ValueError(f"memory_limit must be a size such as '2GiB' or '500MB', not {size!r}")
+        raise ValueError(Message(Parameter("memory_limit"), f" must be a size such as '2GiB' or '500MB', not {size!r}"))
     return int(float(match[1]) * (1000 if match[3] == "b" else 1024) ** (" kmgt".index(match[2] or " ")))
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sparse_ad.errors import Message, Parameter
+
 CACHE_LINE = 64
 SMALL = 2**20  # arrays below this many bytes are not worth counting
 
@@ -52,7 +54,8 @@ class Allocator:
                     file.truncate(size)
                 return mmap.mmap(file.fileno(), size)
         except OSError as error:
-            reason = (
-                f"{error.strerror}, for a scratch file of {size:,} bytes; free some space or choose another work_dir"
+            reason = Message(
+                f"{error.strerror}, for a scratch file of {size:,} bytes",
+                remedies=[["free some space"], ["choose another ", Parameter("work_dir")]],
             )
             raise OSError(error.errno, reason, str(folder)) from error

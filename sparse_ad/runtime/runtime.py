@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from sparse_ad.errors import Message, Parameter
 from sparse_ad.runtime.blas import limit_this_thread, serial_blas
 from sparse_ad.runtime.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
 from sparse_ad.runtime.memory import Allocator
@@ -54,7 +55,7 @@ class Runtime:
         scheduler: Any = None,
     ) -> None:
         if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-            raise ValueError(f"n_jobs must be a non-zero whole number or None, not {n_jobs!r}")
+            raise ValueError(Message(Parameter("n_jobs"), f" must be a whole number other than 0, not {n_jobs!r}"))
         n_jobs = 1 if n_jobs is None else int(n_jobs)
         self.n_threads = n_jobs if n_jobs > 0 else max(1, available_cpus() + 1 + n_jobs)
         self.verbose, self._is_main = verbose, True

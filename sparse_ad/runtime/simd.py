@@ -2,18 +2,29 @@
 
 LLVM does not find these forms by itself in loops that gather rows or keep several sums in
 registers. Arrays must be C-contiguous, and offsets count elements from their start.
-After editing this file, delete the ``__pycache__`` folders: Numba's cache does not watch it.
+Each operation names its meaning in NumPy, which is what runs under ``NUMBA_DISABLE_JIT=1``.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
+from sparse_ad.runtime.compiling import IS_INTERPRETED
+
 LANES = 8
-intrinsic: Any = extending.intrinsic  # its annotations describe the typing function, not the call
+
+
+def _intrinsic(in_numpy: Callable[..., Any]) -> Callable[[Any], Any]:
+    return lambda typing_function: in_numpy if IS_INTERPRETED else extending.intrinsic(typing_function)
+
+
+def _lanes(array: np.ndarray, offset: int) -> np.ndarray:
+    return array.reshape(-1)[int(offset) : int(offset) + LANES]
 
 
 class Vector(types.Type):
@@ -39,7 +50,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
 
 
-@intrinsic
+@_intrinsic(lambda array, offset: _lanes(array, offset).copy())
 def load(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=1)
@@ -47,7 +58,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     return (Vector(array.dtype)(array, offset), generate) if array.layout == "C" else None
 
 
-@intrinsic
+@_intrinsic(lambda array, offset, vector: np.copyto(_lanes(array, offset), vector))
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
@@ -55,7 +66,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return (types.void(array, offset, vector), generate) if array.layout == "C" else None
 
 
-@intrinsic
+@_intrinsic(lambda value, like: np.full(LANES, value, like.dtype))
 def splat(_: Any, value: Any, like: Any) -> Any:
     """``value`` in every lane, in the element type of the array ``like``."""
 
@@ -68,12 +79,12 @@ def splat(_: Any, value: Any, like: Any) -> Any:
     return Vector(like.dtype)(value, like), generate
 
 
-@intrinsic
+@_intrinsic(np.subtract)
 def subtract(_: Any, a: Any, b: Any) -> Any:
     return a(a, b), lambda context, builder, signature, arguments: builder.fsub(*arguments)
 
 
-@intrinsic
+@_intrinsic(lambda a, b, c: a * b + c)
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, fused where the processor can."""
 
@@ -86,7 +97,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), generate
 
 
-@intrinsic
+@_intrinsic(lambda a, b, then, otherwise: np.where(a < b, then, otherwise))
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
@@ -94,7 +105,7 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return then(a, b, then, otherwise), generate
 
 
-@intrinsic
+@_intrinsic(lambda a, b: int(np.packbits(a < b, bitorder="little")[0]))
 def less_bits(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where lane i of ``a`` is below that of ``b``."""
 
@@ -104,12 +115,12 @@ def less_bits(_: Any, a: Any, b: Any) -> Any:
     return types.int64(a, b), generate
 
 
-@intrinsic
+@_intrinsic(lambda bits: int(bits & -bits).bit_length() - 1)
 def lowest_bit(_: Any, bits: Any) -> Any:
     return bits(bits), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(1))
 
 
-@intrinsic
+@_intrinsic(lambda array, offset: None)
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching the cache line at ``offset``. It never faults, so the offset may be out of range."""
 

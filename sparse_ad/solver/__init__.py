@@ -3,17 +3,27 @@
 import numpy as np
 
 from sparse_ad.operators import Operator, PairsOperator
+from sparse_ad.solver.arpack import ArpackSolver, solve_arpack
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.multilevel import MultilevelSolver
 from sparse_ad.solver.pairs import solve_pairs
 from sparse_ad.solver.spectrum import Spectrum
 
-__all__ = ["Spectrum", "default_tolerance", "solve"]
+__all__ = ["Spectrum", "default_tolerance", "solve", "start_solver"]
 
 
 def default_tolerance(n: int) -> float:
     """The angle to which eigenvectors are found: near rounding while that is free, else far below sampling noise."""
     return 1e-7 if n <= 2500 else 5e-3
+
+
+def start_solver(
+    operator: Operator, coarse: CoarseLevel, count: int, tolerance: float, seed: int, method: str
+) -> MultilevelSolver | ArpackSolver:
+    """A solver that can give a rough answer first. The samples must be in ``coarse.order``."""
+    if method == "arpack":
+        return ArpackSolver(operator, count, seed)
+    return MultilevelSolver(operator, coarse, count, tolerance, seed)
 
 
 def solve(
@@ -24,8 +34,6 @@ def solve(
     if isinstance(operator, PairsOperator):
         return solve_pairs(operator, count, tolerance, lambda pair, angle: solve(pair, count, seed, angle, method))
     if method == "arpack":
-        from sparse_ad.solver.arpack import solve_arpack
-
         return solve_arpack(operator, count, tolerance, seed)
     coarse = CoarseLevel(operator)
     banded = operator.over([walk.take(coarse.order, operator.runtime) for walk in operator.walks])

@@ -4,6 +4,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
+from sparse_ad.kernel.walk import as_block
 from sparse_ad.operators import Operator
 from sparse_ad.solver.spectrum import Spectrum, measured, not_converged
 
@@ -52,3 +53,24 @@ def solve_arpack(operator: Operator, count: int, tolerance: float, seed: int) ->
             break
         vectors[:, values.argmin()], values[values.argmin()] = vector[:, 0], value
     return measured(operator, vectors[:, np.argsort(-values, kind="stable")])
+
+
+class ArpackSolver:
+    """ARPACK with the methods of ``MultilevelSolver``. It cannot resume, so each call starts afresh."""
+
+    def __init__(self, operator: Operator, count: int, seed: int) -> None:
+        self.operator, self.count, self.seed = operator, count, seed
+
+    def converge(self, tolerance: float, patience: int) -> None:
+        count = min(self.count + 2, len(self.operator.trivial) - 1)
+        values, vectors, residuals = solve_arpack(self.operator, count, tolerance, self.seed)
+        block = as_block(vectors, np.float64, self.operator.runtime)
+        padding = (0, block.shape[1] - count)
+        self._estimate = Spectrum(np.pad(values, padding), block, np.pad(residuals, padding))
+
+    def estimate(self) -> Spectrum:
+        """The result of ``converge``, padded with zeros to the width of a block."""
+        return self._estimate
+
+    def finish(self, tolerance: float) -> Spectrum:
+        return solve_arpack(self.operator, self.count, tolerance, self.seed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.errors import ConvergenceError
+from sparse_ad.errors import ConvergenceError, Message, Parameter, increase, use
 from sparse_ad.kernel.walk import as_block
 from sparse_ad.operators import Operator
 
@@ -41,6 +41,13 @@ def measured(operator: Operator, vectors: Array) -> Spectrum:
 
 def not_converged(solver: str, detail: str) -> ConvergenceError:
     return ConvergenceError(
-        f"the {solver} eigensolver did not converge: {detail}. The leading eigenvalues are too close to "
-        "each other. Raise n_neighbors or n_steps, ask for fewer components, or try the other eigen_solver"
+        Message(
+            f"the {solver} eigensolver did not converge ({detail}), as the leading eigenvalues are too close",
+            remedies=[
+                increase("n_neighbors"),
+                increase("n_steps"),
+                ["lower ", Parameter("n_components")],
+                use("eigen_solver", "multilevel" if solver == "arpack" else "arpack"),
+            ],
+        )
     )

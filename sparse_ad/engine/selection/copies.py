@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.neighbors.geometry import block_rows, read_rows
+from sparse_ad.inputs.rows import block_rows, read_rows
 from sparse_ad.runtime import Runtime
 
 ANOMALY = 0.2  # of the rows

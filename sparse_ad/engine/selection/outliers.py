@@ -9,7 +9,7 @@ FAR, LONELY = 4.0, 0.5  # radii of the bulk: to its centre, and to the sample's 
 MOST_VALUES = 2**22
 
 
-def gross_outliers(view: View, rows: Array, scales: Array, handful: float) -> Array:
+def gross_outliers(view: View, rows: Array, scales: Array, smallest_cluster: float) -> Array:
     """Positions in ``rows``, whose kernel scales are ``scales``."""
     if view.sample is None or view.geometry.metric != "euclidean" or view.settings.epsilon:
         return np.empty(0, int)
@@ -25,5 +25,5 @@ def gross_outliers(view: View, rows: Array, scales: Array, handful: float) -> Ar
         directions += (offsets[is_far] / distances[is_far, None]).sum(axis=0)
     positions = np.concatenate(far)
     # Many samples that lie in one direction are a cluster, however diffuse.
-    is_cluster = len(positions) > handful and np.linalg.norm(directions) > 0.9 * len(positions)
+    is_cluster = len(positions) > smallest_cluster and np.linalg.norm(directions) > 0.9 * len(positions)
     return positions[:0] if is_cluster else positions

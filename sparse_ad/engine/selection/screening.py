@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.problem import Core, Problem
+from sparse_ad.engine.core import Core
+from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.selection.disagreement import Disagreement
 from sparse_ad.engine.selection.outliers import gross_outliers
-from sparse_ad.engine.selection.shape import NO_GAP, clique_members, handful, spread
+from sparse_ad.engine.selection.shape import NO_GAP, clique_members, smallest_cluster, spread
 from sparse_ad.operators import PairsOperator
 from sparse_ad.runtime.simd import LANES
-from sparse_ad.solver import Spectrum, default_tolerance, solve
+from sparse_ad.solver import Spectrum, default_tolerance, solve, start_solver
 from sparse_ad.solver.coarse import CoarseLevel
-from sparse_ad.solver.multilevel import MultilevelSolver
 
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 0.1, 12  # enough to see which samples to leave out
 MAX_ROUNDS = 8
@@ -26,17 +26,18 @@ class Solved(NamedTuple):
     disagreement: Disagreement | None
 
 
-class Attempt:
+class Screening:
     """A fit on given rows: rough and screened at once, and exact when finished."""
 
     def __init__(self, problem: Problem, rows: Array, count: int, rough: bool = False) -> None:
         self.settings, self.runtime, self.count = problem.settings, problem.runtime, count
+        self.compares_views = problem.recipe.compares_views
         self.tolerance = ROUGH_TOLERANCE if rough else default_tolerance(len(rows))
         self.core = problem.core(rows)
         self.n_neighbors = max(kernel.n_neighbors for kernel in self.core.kernels)
         self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - count - 1)
-        self.core.drop(rows[:0])
-        few = handful(len(rows), self.n_neighbors)
+        self.core.drop_isolated()
+        few = smallest_cluster(len(rows), self.n_neighbors)
         pairs = zip(problem.views, self.core.kernels, strict=True) if self.settings.robust else ()
         far = [gross_outliers(view, self.core.rows, kernel.scales, few) for view, kernel in pairs]
         self._exclude(np.unique(np.concatenate([rows[:0], *far])), "they are gross outliers")
@@ -54,14 +55,15 @@ class Attempt:
         return True
 
     def _exclude_cliques(self, spectrum: Spectrum) -> bool:
-        members = clique_members(spectrum.head(self.count), handful(len(self.core.rows), self.n_neighbors))
+        members = clique_members(spectrum.head(self.count), smallest_cluster(len(self.core.rows), self.n_neighbors))
         return self._exclude(members, "they have a coordinate to themselves")
 
     def _screen(self) -> None:
-        while not self._is_clean():
+        while self._solve_and_exclude():
             pass
 
-    def _is_clean(self) -> bool:
+    def _solve_and_exclude(self) -> bool:
+        """Solve roughly, and say whether that led to leaving samples out."""
         core, runtime, n = self.core, self.runtime, len(self.core.rows)
         if n <= self.count:
             raise ValueError(f"only {n} samples have neighbours in every view: too few for {self.count} components")
@@ -70,22 +72,26 @@ class Attempt:
             core.keep(coarse.order)
             self.piece_sizes = coarse.piece_sizes()
             del coarse.order
-        if self._exclude(np.flatnonzero(self.piece_sizes < handful(n, self.n_neighbors)), "they are in tiny pieces"):
-            return False
+        if self._exclude(
+            np.flatnonzero(self.piece_sizes < smallest_cluster(n, self.n_neighbors)), "they are in tiny pieces"
+        ):
+            return True
         with runtime.stage("eigenvectors"):
-            self.solver = MultilevelSolver(core.operator, coarse, self.count, self.tolerance, self.settings.seed)
+            self.solver = start_solver(
+                core.operator, coarse, self.count, self.tolerance, self.settings.seed, self.settings.eigen_solver
+            )
             self.solver.converge(ROUGH_TOLERANCE, ROUGH_ITERATIONS)
         if self._exclude_cliques(self.solver.estimate()):
-            return False
-        self.disagreement = None
-        if self.settings.order is None:
             return True
+        self.disagreement = None
+        if not self.compares_views:
+            return False
         with runtime.stage("selection"):
             self.disagreement = Disagreement.measure(core.operator, self.solver.estimate())
             if isinstance(core.operator, PairsOperator) or not self.settings.robust:  # pairs are meant to differ
-                return True
+                return False
             shortcuts = self.disagreement.shortcuts(core.operator, self.solver.estimate())
-        return not self._exclude(shortcuts[: max(self.allowance, 0)], "their views disagree")
+        return self._exclude(shortcuts[: max(self.allowance, 0)], "their views disagree")
 
     def smoothness(self) -> tuple[int, float]:
         """The position of the first eigenvector with a gap, and the lesser spread of it and the next."""
@@ -101,7 +107,7 @@ class Attempt:
         while True:
             with self.runtime.stage("eigenvectors"):
                 operator, method = self.core.operator, self.settings.eigen_solver
-                if method == "arpack" or isinstance(operator, PairsOperator):
+                if isinstance(operator, PairsOperator):
                     spectrum = solve(operator, self.count, self.settings.seed, self.tolerance, method)
                 else:
                     spectrum = self.solver.finish(self.tolerance)

@@ -22,7 +22,7 @@ def support(vectors: Array) -> Array:
     return sums[0] ** 2 / np.maximum(sums[1], 1e-300)
 
 
-def handful(n: int, n_neighbors: int) -> float:
+def smallest_cluster(n: int, n_neighbors: int) -> float:
     """Fewer samples than this are a clique and not a cluster: both a sliver of the data and a few neighbourhoods."""
     # The smaller a share of the data, the more neighbourhoods it may span.
     return max(min(0.03 * n, n_neighbors / 2, 8), min(0.005 * n, 4 * n_neighbors), min(0.002 * n, 16 * n_neighbors))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.problem import Problem
-from sparse_ad.engine.selection.screening import Attempt
+from sparse_ad.engine.selection.screening import Screening
 from sparse_ad.engine.selection.shape import STEP_SPREAD, support
 
 SMALLEST_SIZE, AMPLE_SIZE = 500, 50_000
@@ -28,7 +28,7 @@ class _Pilot(NamedTuple):
     share: float  # of the samples that the leading coordinate lives on
 
 
-def _smallest_size(whole: Attempt) -> float:
+def _smallest_size(whole: Screening) -> float:
     """Below this a true cluster would have too few members to keep to itself."""
     floor = max(SMALLEST_SIZE, 10 * whole.count)
     if np.sum(1 / whole.piece_sizes) > MANY_PIECES:
@@ -37,7 +37,7 @@ def _smallest_size(whole: Attempt) -> float:
     return max(floor, 2.5 * whole.n_neighbors * len(whole.core.rows) / smallest)
 
 
-def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Problem, Array] | None:
+def coarser_problem(problem: Problem, rows: Array, whole: Screening) -> tuple[Problem, Array] | None:
     """Settings and rows to fit instead of ``whole``; None if it is sound, or its pieces are true clusters."""
     # A sparse graph from the user cannot be searched again, and a fixed bandwidth fixes the scale.
     can_thin = all(view.can_search_subsets and not view.settings.epsilon for view in problem.views)
@@ -53,7 +53,7 @@ def coarser_problem(problem: Problem, rows: Array, whole: Attempt) -> tuple[Prob
     @cache
     def pilot(size: float) -> _Pilot:
         coarser, sample = at(size)
-        attempt = Attempt(replace(coarser, runtime=problem.runtime.quiet(checkpoints=False)), sample, 1, rough=True)
+        attempt = Screening(replace(coarser, runtime=problem.runtime.quiet(checkpoints=False)), sample, 1, rough=True)
         mode, spread = attempt.smoothness()
         # size · gap stays level as a sound shape is sampled more densely, and plunges as it breaks.
         has_plunged = size * attempt.gap(mode) > 2 * n * whole.gap(mode)

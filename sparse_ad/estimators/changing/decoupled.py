@@ -10,17 +10,18 @@ from numpy import ndarray as Array
 from sklearn.base import BaseEstimator
 
 from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_snapshots
-from sparse_ad.engine.selection.shape import handful, support
+from sparse_ad.engine.selection.shape import smallest_cluster, support
+from sparse_ad.engine.snapshot import Snapshot
+from sparse_ad.engine.state import restore_snapshot, snapshot_state
 from sparse_ad.errors import DataWarning
-from sparse_ad.estimators.base import Savable
 from sparse_ad.estimators.changing.propagated import PropagatedDistances
-from sparse_ad.estimators.changing.snapshot import AUTO_RANK, Job, Snapshot
+from sparse_ad.estimators.changing.snapshot import AUTO_RANK, Job, resumed_or_fitted
 from sparse_ad.estimators.changing.spectral import SpectralDistances, root_of_gap
-from sparse_ad.estimators.changing.state import restore_snapshot, resumed_or_fitted, snapshot_state
 from sparse_ad.estimators.diffusion_map import DiffusionModel
+from sparse_ad.estimators.storage import Savable
 from sparse_ad.inputs.settings import DEFAULT_NEIGHBORS, Settings, number, view_settings, whole_number
 from sparse_ad.inputs.snapshots import list_snapshots
-from sparse_ad.inputs.views import read_inputs, row_numbers
+from sparse_ad.inputs.views import read_inputs, row_numbers, view_names
 from sparse_ad.operators.propagation import check_output_size
 from sparse_ad.runtime import Runtime, serial_blas
 
@@ -114,7 +115,9 @@ class ChangingDiffusion(BaseEstimator, Savable):
         count = whole_number("n_components", self.n_components, 1)
         rank = whole_number("rank", self.rank, max(2, count), "auto")
         t = self.t if np.ndim(self.t) == 0 and self.t in ("auto", np.inf) else number("t", self.t, 1)
-        matrices = read_inputs(snapshots, [own.metric for own in own_settings], noun="snapshot").matrices
+        matrices = read_inputs(
+            snapshots, [own.metric for own in own_settings], view_names(len(snapshots), "snapshot")
+        ).matrices
         return [
             Job(f"snapshot {position}", matrix, own, settings, t, rank, count)
             for position, (matrix, own) in enumerate(zip(matrices, own_settings, strict=True))
@@ -153,7 +156,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
         """The eigenvectors to embed along. The trivial one comes last, unless nothing else outlasts ``t``."""
         order = np.roll(np.arange(len(reference.values)), 0 if self.t_ == np.inf else -1)
         if self.robust:
-            is_clique = support(reference.vectors) < handful(len(reference.vectors), DEFAULT_NEIGHBORS)
+            is_clique = support(reference.vectors) < smallest_cluster(len(reference.vectors), DEFAULT_NEIGHBORS)
             order = order[np.argsort(is_clique[order], kind="stable")]
         return order[: self.n_components]
 
@@ -164,7 +167,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
         for snapshot, excluded in zip(snapshots, self.excluded_, strict=True):
             excluded[:], excluded[snapshot.rows] = True, False
             if snapshot.is_resolved(t):
-                snapshot.walk = snapshot.lift = None
+                snapshot.walk = snapshot.to_all_rows = None
         self._distances = SpectralDistances(snapshots, t, runtime)
         if any(snapshot.walk for snapshot in snapshots):
             self._distances = PropagatedDistances(snapshots, t, seed, runtime)
@@ -202,7 +205,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
     def snapshot_embedding_(self) -> Array:
         products = self._products()
         if "graph" not in self._cache:
-            self._cache["graph"] = _graph_of_graphs(products, self.embeddings_.shape[2], self._seed)
+            self._cache["graph"] = _graph_of_graphs(products, self.embeddings_.shape[2], self._seed, self.eigen_solver)
         return self._cache["graph"]
 
     def _state(self) -> dict[str, Any]:
@@ -251,7 +254,7 @@ def _distances_from(products: Array) -> Array:
     return root_of_gap(np.add.outer(np.diag(products), np.diag(products)), products)
 
 
-def _graph_of_graphs(products: Array, n_components: int, seed: int) -> Array:
+def _graph_of_graphs(products: Array, n_components: int, seed: int, eigen_solver: str) -> Array:
     """A diffusion map of the snapshots, from their inner products. Axes that do not exist are zero."""
     # Each chance break in a graph adds to its norm, and so to its distance from all others: scale that away.
     norms = np.sqrt(np.diag(products))
@@ -265,6 +268,7 @@ def _graph_of_graphs(products: Array, n_components: int, seed: int) -> Array:
             bandwidth=0.1,  # of the squared median, since distances level off between unlike snapshots
             self_loops=n <= 4,  # among so few, a walk that cannot rest has no slow mode
             robust=False,
+            eigen_solver=eigen_solver,
             n_jobs=1,
             random_state=seed,
         )

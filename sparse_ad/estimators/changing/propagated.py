@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import fft
 
-from sparse_ad.estimators.changing.snapshot import Snapshot
+from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.estimators.changing.spectral import BLOCK_ROWS, SpectralDistances, inner_products, powers, root_of_gap
 from sparse_ad.kernel.walk import as_block
 from sparse_ad.operators import DiffusionOperator
@@ -35,10 +35,10 @@ class PropagatedDistances(SpectralDistances):
 
     def diffuse(self, a: int, block: Array) -> Array:
         snapshot, runtime = self.snapshots[a], self.runtime
-        if snapshot.walk is None or snapshot.lift is None:
+        if snapshot.walk is None or snapshot.to_all_rows is None:
             return super().diffuse(a, block)
-        lift = snapshot.lift.astype(block.dtype)
-        previous, series = as_block(lift.T @ block, block.dtype.type, runtime), self._series.astype(block.dtype)
+        to_all_rows = snapshot.to_all_rows.astype(block.dtype)
+        previous, series = as_block(to_all_rows.T @ block, block.dtype.type, runtime), self._series.astype(block.dtype)
         product = DiffusionOperator([snapshot.walk], runtime).product(previous)
         current, spare, total = (runtime.empty(previous.shape, previous.dtype) for _ in range(3))
         np.multiply(previous, series[0], out=total)
@@ -52,7 +52,7 @@ class PropagatedDistances(SpectralDistances):
 
             runtime.blocks(advance, len(total), 2 * BLOCK_ROWS)
             previous, current = current, previous
-        return lift @ total[:, : block.shape[1]]
+        return to_all_rows @ total[:, : block.shape[1]]
 
     def _sketches(self, which: list[int]) -> Iterator[list[Array]]:
         """``A^t Ω`` of these snapshots, a few columns at a time."""

@@ -1,6 +1,6 @@
 """One snapshot, from its data to the eigenpairs of ``A = D^-1/2 W D^-1/2`` on every sample."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,23 +8,27 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad.engine import advice
-from sparse_ad.engine.extension import Entries, Reference, enter, row_blocks
-from sparse_ad.engine.fit import candidate_rows, eigenfunctions
-from sparse_ad.engine.problem import Core, Problem
-from sparse_ad.engine.selection.screening import Attempt
+from sparse_ad.engine.core import Core
+from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
+from sparse_ad.engine.fit import candidate_rows
+from sparse_ad.engine.problem import Problem
+from sparse_ad.engine.result import eigenfunctions
+from sparse_ad.engine.selection.screening import Screening
 from sparse_ad.engine.selection.shape import NO_GAP
 from sparse_ad.engine.selection.thinning import coarser_problem
+from sparse_ad.engine.snapshot import NEGATIVE_REACH, Snapshot
+from sparse_ad.engine.state import restore_snapshot, snapshot_state
 from sparse_ad.engine.view import View
+from sparse_ad.errors import Message, increase
 from sparse_ad.inputs.settings import Settings, ViewSettings
-from sparse_ad.kernel.walk import BLOCK_ROWS, Walk
+from sparse_ad.inputs.staging import staged
+from sparse_ad.kernel.walk import BLOCK_ROWS
 from sparse_ad.operators import Operator
+from sparse_ad.operators.recipes import Diffusion
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.solver import Spectrum, default_tolerance, solve
 
 AUTO_RANK, MAX_AUTO_RANK = 29, 225  # 28 vectors and the solver's guards fill a block of 32
-NEGLIGIBLE = 1e-3  # λ^t of the eigenpairs that are left out
-# The solver finds the top of the spectrum. But for tied pairs, a neighbour graph's bottom is about this far below 0.
-NEGATIVE_REACH = 0.5
 # The solver stops on its slowest vectors, which weigh next to nothing here; the leading ones are by then far better.
 LAST_VECTOR_TOLERANCE, SMALL = 0.05, 500
 TIED_PAIR = 0.9  # an entry of A this large gives an eigenvalue near -1
@@ -51,30 +55,12 @@ class Job(NamedTuple):
     may_thin: bool = False  # whether to choose a thinning, if the graph is in fragments
 
 
-@dataclass
-class Snapshot:
-    values: Array  # the trivial eigenvalue first
-    vectors: Array  # (n, len(values))
-    tail: float  # the largest eigenvalue that is not held
-    rows: Array  # the samples that shaped the fit
-    walk: Walk | None = None  # among ``rows``; kept where the eigenpairs may not carry A^t
-    lift: sparse.csr_array | None = None  # E, (n, len(rows)): on all samples, A^t is E A^t E'
-
-    def is_resolved(self, t: float) -> bool:
-        """Whether the eigenpairs that are held carry ``A^t``."""
-        return len(self.values) == len(self.rows) or max(self.tail, NEGATIVE_REACH) ** t <= NEGLIGIBLE
-
-    @property
-    def auto_time(self) -> int:
-        return int(np.ceil(np.log(NEGLIGIBLE) / np.log(max(self.tail, NEGLIGIBLE))))
-
-
 def fit_snapshot(job: Job, runtime: Runtime) -> tuple[Snapshot, Thinning | None]:
     """The snapshot, and the thinning that it was fitted with, if any."""
     with serial_blas:
         view = View.prepare(job.name, job.data, job.view_settings, False, runtime)
         advice.check_units(view)
-        problem = Problem([view], None, job.settings, runtime)
+        problem = Problem([view], None, Diffusion(), job.settings, runtime)
         rows, originals = candidate_rows(problem, 0, job.least_rank)
         thinning = _thinning(problem, rows, job.least_rank) if job.may_thin else job.thinning
         if thinning is not None:
@@ -86,7 +72,7 @@ def fit_snapshot(job: Job, runtime: Runtime) -> tuple[Snapshot, Thinning | None]
 
 def _decompose(problem: Problem, rows: Array, job: Job) -> tuple[Core, Spectrum]:
     core, settings = problem.core(rows), problem.settings
-    core.drop(rows[:0])  # those with no neighbour
+    core.drop_isolated()
     n, is_auto = len(core.rows), job.rank == "auto"
     if n < job.least_rank:
         raise ValueError(f"{job.name} has {n} samples with neighbours, and n_components needs {job.least_rank}")
@@ -104,7 +90,7 @@ def _decompose(problem: Problem, rows: Array, job: Job) -> tuple[Core, Spectrum]
 
 def _thinning(problem: Problem, rows: Array, least: int) -> Thinning | None:
     """The engine's coarser scale, if the graph is in fragments of one shape."""
-    coarser = coarser_problem(problem, rows, Attempt(problem, rows, 1, rough=True))
+    coarser = coarser_problem(problem, rows, Screening(problem, rows, 1, rough=True))
     if coarser is None or len(coarser[1]) < least:
         return None
     problem.runtime.log(f"the graph falls into fragments of one shape: fitting {len(coarser[1]):,} samples")
@@ -134,16 +120,16 @@ def _with_tied_pairs(operator: Operator, spectrum: Spectrum) -> Spectrum:
 def _spread(view: View, core: Core, originals: Array, seed: int) -> sparse.csr_array:
     """For every sample, the distribution over the core that stands in for it."""
     n, n_core, runtime = len(originals), len(core.rows), core.operator.runtime
-    slots, spread = np.full(n, -1, np.int32), sparse.eye_array(n_core, format="csr", dtype=np.float32)
-    slots[core.rows] = np.arange(n_core)
-    if len(others := np.flatnonzero((slots < 0) & (originals == np.arange(n)))):
-        slots[others] = n_core + np.arange(len(others))
-        reference = Reference(view.geometry, view.data.shape[1], core.rows, seed, runtime, view.data)
-        parts = [enter([reference], core, [view.data], [view.present], rows) for rows in row_blocks(others)]
+    sample_of_row, spread = np.full(n, -1, np.int32), sparse.eye_array(n_core, format="csr", dtype=np.float32)
+    sample_of_row[core.rows] = np.arange(n_core)
+    if len(others := np.flatnonzero((sample_of_row < 0) & (originals == np.arange(n)))):
+        sample_of_row[others] = n_core + np.arange(len(others))
+        reference = FittedView(view.geometry, view.data.shape[1], core.rows, seed, runtime, view.data)
+        parts = [step_into_core([reference], core, [view.data], [view.present], rows) for rows in row_blocks(others)]
         spread = sparse.vstack(
-            [spread, Entries.gather(parts, len(others), core).spread(np.arange(len(others)))], format="csr"
+            [spread, FirstSteps.gather(parts, len(others), core).spread(np.arange(len(others)))], format="csr"
         )
-    return spread[slots[originals]]
+    return spread[sample_of_row[originals]]
 
 
 def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, job: Job) -> Snapshot:
@@ -152,7 +138,12 @@ def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, 
     tail = 0.0 if is_complete else max(float(spectrum.values[-1]), 0.0)
     if 1 - tail < NO_GAP and job.t in ("auto", np.inf):
         pieces = len(spectrum.values)
-        raise ValueError(f"the graph of {job.name} is in more than {pieces} pieces: raise n_neighbors or rank")
+        raise ValueError(
+            Message(
+                f"the graph of {job.name} is in more than {pieces} pieces",
+                remedies=[increase("n_neighbors"), increase("rank")],
+            )
+        )
     spectrum = spectrum if is_complete else _with_tied_pairs(core.operator, spectrum)
     spread, functions = _spread(view, core, originals, job.settings.seed), eigenfunctions(core.operator, spectrum)
     degree = spread @ walk.degree
@@ -168,5 +159,17 @@ def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, 
     if not snapshot.is_resolved(snapshot.auto_time if job.t == "auto" else float(job.t)):
         snapshot.walk = walk
         inverse_root = np.sqrt(walk.degree.sum() / walk.degree)
-        snapshot.lift = sparse.csr_array(sparse.diags_array(root) @ spread @ sparse.diags_array(inverse_root))
+        snapshot.to_all_rows = sparse.csr_array(sparse.diags_array(root) @ spread @ sparse.diags_array(inverse_root))
     return snapshot
+
+
+def resumed_or_fitted(job: Job, runtime: Runtime) -> tuple[Snapshot, Thinning | None]:
+    """``fit_snapshot``, through a checkpoint if there is a work folder."""
+    job = job._replace(data=staged(job.data, job.name, runtime))
+
+    def fit() -> dict[str, Any]:
+        snapshot, thinning = fit_snapshot(job, runtime)
+        return {"snapshot": snapshot_state(snapshot), "thinning": thinning}
+
+    state = runtime.checkpoint(f"eigenpairs of {job.name}", lambda: job, fit)
+    return restore_snapshot(state["snapshot"], job.data.shape[0]), state["thinning"] and Thinning(*state["thinning"])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.selection.shape import NO_GAP
-from sparse_ad.estimators.changing.snapshot import Snapshot
+from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.runtime import Runtime
 
 BLOCK_ROWS = 4096

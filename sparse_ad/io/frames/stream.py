@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sparse_ad.errors import Message, Parameter, use
+from sparse_ad.io.frames.opening import open_frames
 from sparse_ad.io.frames.options import FrameOptions
 from sparse_ad.io.frames.source import ArrayFrames, FrameSource, IteratorFrames
 
@@ -19,8 +21,6 @@ def describe_shape(shape: Sequence[int]) -> str:
 
 def _as_source(frames: Any) -> FrameSource:
     if isinstance(frames, str | os.PathLike):
-        from sparse_ad.io.sources import open_frames
-
         return open_frames(os.fspath(frames))
     if isinstance(frames, FrameSource):
         return frames
@@ -123,13 +123,26 @@ def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> 
         first = known[0]
         if stream.length != first.length:
             raise ValueError(
-                f"{first.name} gives {first.length} frames and {stream.name} gives {stream.length}: line up their "
-                f"starts with --offset, and take the same number from each with --frames"
+                Message(
+                    f"{first.name} gives {first.length} frames and {stream.name} gives {stream.length}",
+                    remedies=[
+                        [
+                            "line up their starts with ",
+                            Parameter("offset"),
+                            " and take the same number from each with ",
+                            Parameter("n_frames"),
+                        ]
+                    ],
+                )
             )
         if not ignore_gaps and (rows := set(first.gaps()) ^ set(stream.gaps())):
             row = min(rows)
             broken = stream if row in stream.gaps() else first
             raise ValueError(
-                f"frames are missing just before {broken.source.label(broken.indices[row])}, going by file numbers or "
-                "timestamps, and not in the other stream: restore them, or pass --ignore-gaps if the frames do pair up"
+                Message(
+                    f"frames are missing just before {broken.source.label(broken.indices[row])}, going by file "
+                    "numbers or "
+                    "timestamps, and not in the other stream",
+                    remedies=[["restore them"], use("ignore_gaps", True, "if the frames do pair up")],
+                )
             )

@@ -1,0 +1,131 @@
+"""A finished fit: its eigenfunctions, and their values on any row, fitted or new."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import sparse
+
+from sparse_ad.engine.core import Core
+from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
+from sparse_ad.inputs.rows import present_rows
+from sparse_ad.inputs.staging import staged
+from sparse_ad.operators import ExtensionTerms, Operator
+from sparse_ad.runtime import Runtime, serial_blas
+from sparse_ad.solver import Spectrum, solve
+
+
+def eigenfunctions(operator: Operator, spectrum: Spectrum) -> Array:
+    """``u / u₀`` (Algorithm 2, step 7), with mean square one and the largest entry positive."""
+    vectors, trivial = spectrum.vectors, operator.trivial
+    functions = operator.runtime.empty(vectors.shape, vectors.dtype)
+    np.multiply(vectors, (np.sqrt(len(vectors)) / trivial).astype(vectors.dtype)[:, None], out=functions)
+    # Where u₀ all but vanishes the quotient is rounding noise, so the eigenvalue equation supplies it.
+    if len(faint := np.flatnonzero(trivial < 1e-3)):
+        walk, ((_, field),) = operator.walks[0], operator.extension_terms(spectrum.values, functions)
+        functions[faint] = (walk.affinities()[faint] @ field) / walk.degree[faint, None]
+    functions *= np.array([1 if column.max() >= -column.min() else -1 for column in functions.T], functions.dtype)
+    return functions
+
+
+@dataclass
+class Fit:
+    """Samples are numbered with those of the core first, and then those placed by extension."""
+
+    core: Core
+    views: list[FittedView]
+    sample_of_row: Array  # (n,); copies are one sample
+    outside: FirstSteps  # of the samples after the core's
+    values: Array
+    residuals: Array
+    functions: Array  # (n_core, len(values))
+    disagreement: Array  # (n,)
+    seed: int
+    eigen_solver: str
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.core.operator.runtime
+
+    @property
+    def excluded(self) -> Array:
+        excluded = np.ones(len(self.sample_of_row), bool)
+        excluded[self.core.rows] = False
+        return excluded
+
+    @property
+    def spectrum(self) -> Spectrum:
+        trivial = self.core.operator.trivial
+        return Spectrum(self.values, self.functions * (trivial / np.sqrt(len(trivial)))[:, None], self.residuals)
+
+    @cached_property
+    def extension_terms(self) -> ExtensionTerms:
+        return self.core.operator.extension_terms(self.values, self.functions)
+
+    def solve(self, count: int, operator: Operator | None = None) -> Spectrum:
+        """Other eigenpairs, of the fit's operator or of another on the core, found as the fit's own were."""
+        with serial_blas:
+            return solve(operator or self.core.operator, count, self.seed, method=self.eigen_solver)
+
+    def on_every_row(self, finish: Callable[[Array], Array], spectrum: Spectrum | None = None) -> Array:
+        """``finish`` of the eigenfunctions on the input rows: the fit's, or those of another spectrum."""
+        operator, n_core, extension_terms = self.core.operator, len(self.core.rows), ExtensionTerms()
+        functions = self.functions if spectrum is None else eigenfunctions(operator, spectrum)
+        if self.outside.matches.shape[0]:
+            extension_terms = (
+                self.extension_terms if spectrum is None else operator.extension_terms(spectrum.values, functions)
+            )
+
+        def on(rows: Array) -> Array:
+            samples = self.sample_of_row[rows]
+            block = np.take(functions, samples, axis=0, mode="clip").astype(np.float64, copy=False)
+            if len(others := np.flatnonzero(samples >= n_core)):
+                block[others] = self.outside.take(samples[others] - n_core).place(extension_terms, functions)
+            return finish(block)
+
+        return self._by_blocks(on, len(self.sample_of_row))
+
+    def _by_blocks(self, function: Callable[[Array], Array], n: int) -> Array:
+        for rows in row_blocks(np.arange(n)):
+            block = function(rows)
+            if rows[0] == 0:
+                out = self.runtime.empty((n, block.shape[1]), np.float64)
+            out[rows[0] : rows[-1] + 1] = block
+        return out
+
+    def place(self, views: list[Any], names: list[str], allow_missing: bool) -> Array:
+        """The eigenfunctions on new samples. A view may be None."""
+        n = next(view.shape[0] for view in views if view is not None)
+        views, present = list(views), []
+        for position, (view, fitted) in enumerate(zip(views, self.views, strict=True)):
+            name, metric = names[position], fitted.geometry.metric
+            given, view = view is not None, staged(view, name, self.runtime)
+            views[position] = view
+            present.append(
+                present_rows(view, name, metric, allow_missing, self.runtime) if given else np.zeros(n, bool)
+            )
+        require_a_view(present)
+        return self._by_blocks(
+            lambda rows: step_into_core(self.views, self.core, views, present, rows).place(
+                self.extension_terms, self.functions
+            ),
+            n,
+        )
+
+    def starts(self, rows: Array) -> sparse.csr_array:
+        """For each input row, the distribution over the core from which its walk sets out."""
+        samples, n_core = self.sample_of_row[rows], len(self.core.rows)
+        inside = np.flatnonzero(samples < n_core)
+        starts = sparse.csr_array((np.ones(len(inside)), (inside, samples[inside])), (len(rows), n_core))
+        if len(others := np.flatnonzero(samples >= n_core)):
+            spread = self.outside.spread(samples[others] - n_core).tocoo()
+            starts += sparse.csr_array((spread.data, (others[spread.row], spread.col)), starts.shape)
+        return starts
+
+
+def require_a_view(present: list[Array]) -> None:
+    if len(lacking := np.flatnonzero(~np.any(present, axis=0))):
+        raise ValueError(f"{len(lacking)} samples are NaN in every view, the first at row {lacking[0]}")
