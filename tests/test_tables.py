@@ -133,8 +133,8 @@ def test_a_single_column_of_labels(read, text):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.TSV", "out.parquet"])
 def test_ids_come_back_as_they_were_and_are_no_formulas(tmp_path, name):
-    ids = ["=1+1", "'=x", "@a", "-5", 'say "hi", twice', "007", "NA", "é\nnext"]
-    write_embedding(tmp_path / name, VALUES[:8], np.array(ids))
+    ids = ["=1+1", "'=x", "@a", "-5", 'say "hi", twice', "007", "NA", "None", "é\nnext"]
+    write_embedding(tmp_path / name, VALUES[: len(ids)], np.array(ids))
     assert list(read_view(tmp_path / name).ids) == ids
     if name == "out.csv":
         assert (tmp_path / name).read_text().splitlines()[1].startswith("'=1+1,")

@@ -63,7 +63,8 @@ def _read_text(location: Location, options: TableOptions) -> _Table:
                 index_col=False,
                 converters=dict.fromkeys(as_text, lambda cell: cell.strip() or None),
                 keep_default_na=False,
-                na_values=MISSING,
+                # By column, because pandas 3 would also look for these words in what the converters return.
+                na_values={i: MISSING for i in range(layout.width) if i not in as_text},
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
