@@ -10,10 +10,11 @@ def write_video(path, frames, codec="libx264", pixel_format="yuv420p", size=None
     """Encode RGB frames at 30 a second, scaled to ``size`` (width, height). ``times`` counts in frames."""
     with av.open(str(path), "w") as container:
         track = container.add_stream(codec, 30, options=codec_options)
-        track.pix_fmt = pixel_format
+        encoder = track.codec_context
+        encoder.pix_fmt = pixel_format
         for index, image in enumerate(frames):
             if index == 0:
-                track.width, track.height = size or image.shape[1::-1]
+                encoder.width, encoder.height = size or image.shape[1::-1]
             frame = av.VideoFrame.from_ndarray(image, "rgb24")
             frame.pts = index if times is None else times[index]
             container.mux(track.encode(frame))

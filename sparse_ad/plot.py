@@ -4,10 +4,11 @@ Each function draws on the Matplotlib axes that it is given, or on a new figure,
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -22,6 +23,10 @@ def _new_axes(count: int = 1) -> list[Axes]:
     from matplotlib import pyplot
 
     return list(pyplot.subplots(1, count, figsize=(4.8 * count, 4.4), layout="constrained", squeeze=False)[1][0])
+
+
+def _figure(ax: Axes) -> Figure:
+    return cast(Figure, ax.figure)  # the types of Matplotlib 3.8 allow None
 
 
 def _plane(source: Any, components: tuple[int, int] = (0, 1)) -> tuple[np.ndarray, list[str]]:
@@ -86,7 +91,7 @@ def embedding(
     elif values.dtype.kind in "fiu":
         drawn = _scatter(ax, points[rows], c=values[rows], **style)
         if label:
-            ax.figure.colorbar(drawn, ax=ax).set_label(label, parse_math=False)
+            _figure(ax).colorbar(drawn, ax=ax).set_label(label, parse_math=False)
     else:
         categories, codes = np.unique(values[rows].astype(str), return_inverse=True)
         palette = {"cmap": "tab10", "vmax": 9.5} if len(categories) <= 10 else {"cmap": "tab20", "vmax": 19.5}
@@ -173,7 +178,7 @@ def propagation(
         ax.set(xlabel=labels[0], ylabel=labels[1])
         ax.set_title(names[position] if names else f"view {position}", parse_math=False)
         ax.locator_params(nbins=4)
-    axes[-1].figure.colorbar(drawn, ax=axes[-1], label=f"probability after {n_steps:g} steps")
+    _figure(axes[-1]).colorbar(drawn, ax=axes[-1], label=f"probability after {n_steps:g} steps")
     return axes
 
 
@@ -229,7 +234,7 @@ def frames(
 
         directions = directions[linear_sum_assignment(-centred[list(rows)] @ directions.T)[1]]
     ax.set(xlim=(low[0] - 0.5 * span[0], low[0] + 1.5 * span[0]), ylim=(low[1] - 0.5 * span[1], low[1] + 1.5 * span[1]))
-    inset_points = 0.21 * 72 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    inset_points = 0.21 * 72 * ax.get_position().width * _figure(ax).bbox.width / _figure(ax).dpi
     for row, direction in zip(rows, directions, strict=True):
         image = _displayable(next(iter(stream.part(row, row + 1))))
         inset = OffsetImage(image, zoom=inset_points / max(image.shape[:2]))
@@ -265,7 +270,7 @@ def change_map(
         ax.imshow(_displayable(image))
         ax.set_title(title)
     ax = axes[-1]
-    ax.figure.colorbar(ax.imshow(np.asarray(scores), cmap="magma"), ax=ax, label="change", shrink=0.7)
+    _figure(ax).colorbar(ax.imshow(np.asarray(scores), cmap="magma"), ax=ax, label="change", shrink=0.7)
     ax.set_title("change")
     if mask is not None and np.any(mask):
         ax.contour(np.asarray(mask, float), [0.5], colors="cyan", linewidths=0.7)

@@ -27,12 +27,14 @@ def _read(adata: Any, key: str | None, name: str) -> LoadedView:
         if isinstance(entry, Mapping) and entry.get("distances_key") in adata.obsp
     }
     choices = {
-        **{layer: (adata.layers, layer) for layer in getattr(adata, "layers", None) or ()},
+        # Since anndata 0.13, X is also a layer, with None for its name.
+        **{layer: (adata.layers, layer) for layer in getattr(adata, "layers", None) or () if layer is not None},
         **{matrix: (adata.obsm, matrix) for matrix in adata.obsm},
         **{matrix: (adata.obsp, matrix) for matrix in adata.obsp if matrix.endswith("distances")},
         **{graph: (adata.obsp, matrix) for graph, matrix in graphs.items()},
     }
-    key = key or next((default for default in ("neighbors", "X_pca") if default in choices), "X")
+    if not key:
+        key = next((default for default in ("neighbors", "X_pca") if default in choices), "X")
     if key != "X" and key not in choices:
         raise ValueError(f"{name} has no representation {key!r}; it has {listing(['X', *choices], 12)}")
     slot, entry = choices.get(key, (None, None))

@@ -55,7 +55,7 @@ def test_cells_that_lack_a_modality():
 
 
 @pytest.mark.parametrize(
-    ("views", "message"), [(None, "views must list"), (["X", "X_pca"], "no representation 'X_pca'")]
+    ("views", "message"), [(None, "views must list"), (["X", "X_pca"], "no representation 'X_pca'; it has 'X'$")]
 )
 def test_bad_views(views, message):
     with pytest.raises(ValueError, match=message):

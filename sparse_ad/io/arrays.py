@@ -71,7 +71,8 @@ def _choose(location: Location, names: list[str]) -> str:
 
 def _read_npz(location: Location) -> Any:
     with reading(location.path, "a NumPy archive"):
-        archive = np.lib.npyio.NpzFile(location.path.open("rb"), own_fid=True, allow_pickle=False)
+        file: Any = location.path.open("rb")  # the types of NumPy 2.0 wrongly ask for a text file
+        archive = np.lib.npyio.NpzFile(file, own_fid=True, allow_pickle=False)
     with archive:
         if {"format", "shape", "data"} <= set(archive.files):
             from scipy.sparse import load_npz
@@ -95,7 +96,7 @@ def _read_mat(location: Location) -> Any:
             return _read_mat73(root[name], location.path)
     name = _choose(location, names)
     with reading(location.path, "a MATLAB file"):
-        return loadmat(location.path, variable_names=[name])[name]
+        return loadmat(location.path, variable_names=[name], spmatrix=False)[name]
 
 
 def _read_mat73(node: Any, path: Path) -> Any:

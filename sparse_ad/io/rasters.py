@@ -104,7 +104,7 @@ def write_map(path: Path, values: np.ndarray, valid: np.ndarray, place: dict[str
             from PIL import Image
 
             levels = np.where(valid, values, 0).astype(np.float32)
-            grey = np.rint(levels * (255 / max(levels.max(), 1e-6))).astype(np.uint8)
+            grey = np.rint(levels * (255 / levels.max(initial=1e-6))).astype(np.uint8)
             Image.fromarray(grey if valid.all() else np.dstack([grey, valid * np.uint8(255)])).save(scratch)
         else:
             band = np.where(valid, values, MASK_NO_DATA).astype(np.uint8) if is_mask else values

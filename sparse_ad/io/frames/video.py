@@ -64,12 +64,13 @@ class VideoFrames(FrameSource):
         converter = av.video.reformatter.VideoReformatter()
         index = indices.start if self.seekable else 0
         with self._open() as (container, track):
+            decoder = track.codec_context
             # Whole ranges on separate threads are quicker than one decoder's threads, where there can be ranges.
-            track.thread_type, track.thread_count = "AUTO", int(self.seekable)
-            if track.codec_context.codec.intra_only:
+            decoder.thread_type, decoder.thread_count = "AUTO", int(self.seekable)
+            if decoder.codec.intra_only:
                 # These paint over damage unless told not to. The others flag it, and would also stop at a sound seek.
-                track.codec_context.options = {"err_detect": "explode"}
-            pixel_format = _pixel_format(track.codec_context.format)
+                decoder.options = {"err_detect": "explode"}
+            pixel_format = _pixel_format(decoder.format)
             try:
                 for frame in self._decode_from(container, track, index):
                     if frame.is_corrupt or (self.seekable and frame.pts != self.times[index]):
