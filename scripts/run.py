@@ -37,7 +37,8 @@ def install(extra, lowest):
         call(uv, "venv", "--quiet", "--clear", "--python", "3.11", environment)
         call(uv, *arguments, "--resolution", "lowest-direct", "--python", environment, cwd=ROOT)
     else:
-        venv.create(environment, with_pip=True)
+        # Link as `python -m venv` does: copying fails over an environment that it made.
+        venv.create(environment, symlinks=os.name != "nt", with_pip=True)
         call(python, "-m", *arguments, cwd=ROOT)
     stamp.write_bytes(declared)
     return python
