@@ -98,9 +98,10 @@ def embedding(
         drawn = _scatter(ax, points[rows], c=codes % _MOST_IN_LEGEND, vmin=-0.5, **(palette | style))
         if len(categories) <= _MOST_IN_LEGEND:
             handles = drawn.legend_elements(num=None)[0]
-            legend = ax.legend(handles, categories, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-            for text in legend.get_texts():
-                text.set_parse_math(False)
+            # The names go in afterwards, because Matplotlib before 3.10 drops any that starts with "_".
+            legend = ax.legend(handles, [""] * len(handles), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+            for text, category in zip(legend.get_texts(), categories, strict=True):
+                text.set(text=category, parse_math=False)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.locator_params(nbins=4)
     return ax
