@@ -37,8 +37,9 @@ def install(extra, lowest):
         call(uv, "venv", "--quiet", "--clear", "--python", "3.11", environment)
         call(uv, *arguments, "--resolution", "lowest-direct", "--python", environment, cwd=ROOT)
     else:
-        # Link as `python -m venv` does: copying fails over an environment that it made.
-        venv.create(environment, symlinks=os.name != "nt", with_pip=True)
+        if not shutil.which("pip", path=python.parent):  # one that exists may belong to another Python
+            # Copying the interpreter would fail over a link to it, such as uv leaves.
+            venv.create(environment, symlinks=os.name != "nt", with_pip=True)
         call(python, "-m", *arguments, cwd=ROOT)
     stamp.write_bytes(declared)
     return python
