@@ -131,7 +131,7 @@ class Geometry:
         if self.metric in _ANGULAR:
             block = _directions(block)
         values = block.data if sparse.issparse(block) else block
-        np.clip(values, *((0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
+        np.clip(values, *((0.0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
         return block.astype(np.float32)
 
     def points(self, data: Any, rows: np.ndarray, runtime: Runtime, copy: bool = False) -> Any:

@@ -52,7 +52,7 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
         children = np.full(sizes.shape, -1, np.int32)
         children[is_node] = n_nodes + np.arange(is_node.sum())
         children[is_leaf] = -1 - n_leaves - np.arange(is_leaf.sum())
-        spans, n_nodes, n_leaves = cells[is_node], n_nodes + is_node.sum(), n_leaves + is_leaf.sum()
+        spans, n_nodes, n_leaves = cells[is_node], n_nodes + int(is_node.sum()), n_leaves + int(is_leaf.sum())
         level_centres.append(centres)
         level_children.append(children)
         level_leaves.append(cells[is_leaf])
