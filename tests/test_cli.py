@@ -125,7 +125,7 @@ def test_a_table_of_distances_is_aligned_both_ways(run):
     distances = pd.DataFrame(cdist(B, B), IDS, IDS)
     distances.iloc[SHUFFLE, ::-1].to_csv("b.csv")
     run("embed a.csv b.csv --metric euclidean,precomputed -o out.npy --no-test")
-    np.testing.assert_allclose(np.load("out.npy"), AlternatingDiffusion().fit_transform([A, B]), atol=1e-3)
+    np.testing.assert_allclose(np.load("out.npy"), AlternatingDiffusion(focus=False).fit_transform([A, B]), atol=1e-3)
 
 
 def test_cameras_from_fit_to_transform(run):

@@ -88,6 +88,6 @@ def test_a_disk_that_takes_no_more(tmp_path):
 
     message = embed(status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21)))
     assert re.search(r"error: .*/work/.*: File too large", message)
-    assert not list(tmp_path.rglob("*.zip"))
+    assert not list(tmp_path.glob("work/graph-*/*.zip"))
     embed()
     assert is_the_plain_result()

@@ -69,7 +69,9 @@ def test_metrics_match_precomputed_distances(metric):
     views, _ = loops(400)
     given = [cdist(views[0], views[0], metric), views[1]]
     assert_allclose(
-        embed(views, metric=[metric, "euclidean"]), embed(given, metric=["precomputed", "euclidean"]), atol=1e-4
+        embed(views, metric=[metric, "euclidean"], focus=False),
+        embed(given, metric=["precomputed", "euclidean"]),
+        atol=1e-4,
     )
 
 
@@ -81,7 +83,7 @@ def neighbor_lists(view, k=16):
 
 def test_neighbor_lists_are_repaired():
     views, _ = loops(400)
-    expected, (indices, distances) = embed(views), neighbor_lists(views[0])
+    expected, (indices, distances) = embed(views, focus=False), neighbor_lists(views[0])
     padded = (
         np.c_[indices[:, ::-1], np.full(400, -1), indices[:, 3]],
         np.c_[distances[:, ::-1], np.full(400, np.inf), distances[:, 3]],

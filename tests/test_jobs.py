@@ -113,16 +113,22 @@ def test_reruns_reuse_just_what_still_holds(plain, stages, tmp_path):
 
     graphs, rest = ["graph of view 0", "graph of view 1"], ["eigenvectors", "extension"]
     assert_array_equal(fit(), plain)
-    assert stages() == [graphs + rest, []]
+    assert stages() == [["focus", *graphs, *rest], []]
     assert_array_equal(fit(n_jobs=1), plain)
-    assert stages() == [[], rest]
+    assert stages() == [[], ["focus", *rest]]
     fit(n_components=3)
-    assert stages() == [rest, graphs]
+    assert stages() == [rest, ["focus", *graphs]]
     fit(n_neighbors=[15, 12])
-    assert stages() == [graphs[1:] + rest, graphs[:1]]
+    assert stages() == [["focus", graphs[1], *rest], graphs[:1]]
     changed = [VIEWS[0].copy(), VIEWS[1]]
     changed[0][12_345, 50] += 0.01
     fit(changed)
+    assert stages()[0][:2] == ["focus", graphs[0]]
+    fit([VIEWS[0][::-1], VIEWS[1]])  # the second view is the same, but what it learns from the first is not
+    assert stages()[1] == []
+    fit(focus=False, exclude_window=0)
+    stages()
+    fit(changed, focus=False, exclude_window=0)
     assert stages() == [graphs[:1] + rest, graphs[1:]]
 
 
@@ -156,7 +162,7 @@ def test_two_jobs_share_a_folder(plain, stages, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(lambda _: AlternatingDiffusion(work_dir=tmp_path).fit_transform(VIEWS), range(2)):
             assert_array_equal(result, plain)
-    assert len(stages()[0]) == 4
+    assert len(stages()[0]) == 5
 
 
 @pytest.fixture(scope="module")

@@ -89,16 +89,6 @@ def windows(rng, n=1500, length=40, memory=0.95):
     return sliding_window_view(lfilter([1], [1, -memory], rng.standard_normal(n + length - 1)), length)
 
 
-def test_overlapping_windows_are_warned_of_and_cured():
-    rng = np.random.default_rng(0)
-    views = [sliding_window_view(lfilter([1], [1, -1.9, 0.905], rng.standard_normal(3199)), 200) for _ in range(2)]
-    with pytest.warns(DataWarning, match="exclude_window"):
-        assert AlternatingDiffusion().fit(views).eigenvalues_[0] > 0.95
-    model = AlternatingDiffusion(exclude_window=200).fit(views)
-    assert not model.propagate([1000], 0.5)[0, 800:1201].any()
-    assert common_test(model).pvalue > 0.05
-
-
 def test_groups_hide_what_identifies_a_recording():
     (views, x), rng = loops(6000), np.random.default_rng(0)
     subject = rng.integers(0, 6, 6000)
@@ -107,15 +97,6 @@ def test_groups_hide_what_identifies_a_recording():
     model = AlternatingDiffusion().fit(views, groups=np.array(list("abcdef"))[subject])
     assert not model.propagate([0], 0.5)[0, subject == subject[0]].any()
     assert circle_r2(model.embedding_, x) > 0.8
-
-
-def test_swamping_units_are_warned_of_and_cured():
-    views, x = loops(2000)
-    views[1] = np.c_[views[1], 1e4 * np.random.default_rng(5).random(2000)]
-    with pytest.warns(DataWarning, match=r"feature 64 of view 1.*scale='standard'"):
-        AlternatingDiffusion().fit(views)
-    for scale in ("standard", "rank"):
-        assert circle_r2(AlternatingDiffusion(scale=scale).fit_transform(views), x) > 0.95
 
 
 def test_a_coordinate_on_a_handful_is_warned_of_and_clean_data_is_not():

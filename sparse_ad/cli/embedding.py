@@ -20,7 +20,7 @@ from sparse_ad.io.location import Location
 from sparse_ad.report import findings, write_report
 
 _PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
-_SHARED = ("n_components", "exclude_window", "n_steps", "order", "refine", "robust", "allow_missing")
+_SHARED = ("n_components", "exclude_window", "focus", "n_steps", "order", "refine", "robust", "allow_missing")
 
 
 def _model_settings(arguments: Namespace, n_views: int) -> dict[str, Any]:

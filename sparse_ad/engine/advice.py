@@ -9,6 +9,8 @@ from sparse_ad.engine.core import Core
 from sparse_ad.engine.selection.shape import smallest_cluster
 from sparse_ad.engine.view import View
 from sparse_ad.errors import DataWarning, Message, increase, use
+from sparse_ad.inputs.rows import some_rows
+from sparse_ad.runtime import Runtime
 
 SAMPLE_ROWS = 1000
 
@@ -17,10 +19,10 @@ def _warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=5)
 
 
-def check_units(view: View) -> None:
-    if view.settings.scale or view.sample is None or view.data.shape[1] < 2:
+def check_units(view: View, runtime: Runtime) -> None:
+    if view.settings.scale or view.data.shape[1] < 2 or (sample := view.sample(runtime)) is None:
         return
-    low, high = np.quantile(view.sample, [0.02, 0.98], axis=0)  # so that an outlier is not taken for a unit
+    low, high = np.quantile(sample, [0.02, 0.98], axis=0)  # so that an outlier is not taken for a unit
     spreads = high - low
     widest, rest = spreads.argmax(), np.sort(spreads)[:-1]
     if rest.any() and spreads[widest] > 10 * np.linalg.norm(rest):
@@ -35,7 +37,7 @@ def check_units(view: View) -> None:
 
 def lags(affinities: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
     """For a sample of edges, how many input rows lie between their ends."""
-    sample = np.arange(0, len(rows), len(rows) // SAMPLE_ROWS + 1)
+    sample = some_rows(len(rows), SAMPLE_ROWS)
     edges = affinities[sample].tocoo()
     lags = np.abs(rows[sample[edges.row]] - rows[edges.col])
     return lags[lags > 0]

@@ -10,6 +10,8 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad.engine.core import Core
+from sparse_ad.engine.view import View
+from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.neighbors import Graph, Index
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.operators import ExtensionTerms
@@ -97,6 +99,10 @@ class FittedView:
     runtime: Runtime
     data: Any = None  # the user's array, until ``points`` are first needed
 
+    @classmethod
+    def of(cls, view: View, rows: Array, seed: int, runtime: Runtime) -> "FittedView":
+        return cls(view.geometry, view.data.shape[1], rows, seed, runtime, view.data)
+
     @cached_property
     def points(self) -> Any:
         data, self.data = self.data, None
@@ -106,7 +112,8 @@ class FittedView:
 
     def copy_points(self) -> None:
         """Stop depending on the user's array, which may be changed after the fit."""
-        _ = self.points
+        if not is_read_only_file(self.data) or self.geometry.metric == "precomputed":
+            _ = self.points
 
     @cached_property
     def index(self) -> Index:

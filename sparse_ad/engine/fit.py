@@ -7,18 +7,17 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine import advice
+from sparse_ad.engine.adaptation import adapt
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.result import Fit, eigenfunctions, require_a_view
 from sparse_ad.engine.selection.copies import stand_ins
 from sparse_ad.engine.selection.disagreement import Disagreement
-from sparse_ad.engine.selection.screening import Screening, Solved
-from sparse_ad.engine.selection.thinning import coarser_problem
+from sparse_ad.engine.selection.screening import Request, Solved, select_and_solve
 from sparse_ad.engine.state import core_state, restore_core
 from sparse_ad.engine.view import View
 from sparse_ad.errors import Message, Parameter
-from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import staged
 from sparse_ad.inputs.views import Inputs
@@ -43,8 +42,6 @@ def pose_problem(
             for view in zip(inputs.names, matrices, view_settings, strict=True)
         ]
         require_a_view([view.present for view in views])
-        for view in views:
-            advice.check_units(view)
     return Problem(views, groups, recipe, settings, runtime)
 
 
@@ -71,27 +68,14 @@ def candidate_rows(problem: Problem, count: int, spare: int = 0) -> tuple[Array,
     return rows, originals
 
 
-def solve_core(problem: Problem, rows: Array, count: int) -> Solved:
-    """Choose the samples among ``rows`` that shape the fit, and find their ``count`` leading eigenpairs."""
-    attempt = Screening(problem, rows, count)
-    if coarser := coarser_problem(problem, rows, attempt):
-        del attempt
-        (problem, rows), k = coarser, coarser[0].views[0].settings.n_neighbors
-        problem.runtime.log(
-            f"the graph falls into fragments of one shape: fitting {len(rows):,} samples, {k} neighbours"
-        )
-        attempt = Screening(problem, rows, count)
-    return attempt.finish()
-
-
-def _solved_or_resumed(problem: Problem, rows: Array, count: int) -> Solved:
+def _solved_or_resumed(problem: Problem, rows: Array, request: Request) -> Solved:
     def solve() -> dict[str, Any]:
-        core, spectrum, disagreement = solve_core(problem, rows, count)
-        return core_state(core.rows, core.kernels, core.operator) | {"spectrum": spectrum, "disagreement": disagreement}
+        solved = select_and_solve(problem, rows, request)
+        return solved._asdict() | {"core": core_state(solved.core.rows, solved.core.kernels, solved.core.operator)}
 
-    state = problem.runtime.checkpoint("eigenvectors", problem.key(rows, count), solve)
-    disagreement = state["disagreement"] and Disagreement(*state["disagreement"])
-    return Solved(Core(*restore_core(state, problem.runtime)), Spectrum(*state["spectrum"]), disagreement)
+    state = problem.runtime.checkpoint("eigenvectors", problem.key(rows, request), solve)
+    core, spectrum = Core(*restore_core(state["core"], problem.runtime)), Spectrum(*state["spectrum"])
+    return Solved(core, spectrum, state["disagreement"] and Disagreement(*state["disagreement"]), state["is_linked"])
 
 
 def _extend(problem: Problem, solved: Solved, fitted_views: list[FittedView], rows: Array) -> dict[str, Any]:
@@ -108,25 +92,27 @@ def _extend(problem: Problem, solved: Solved, fitted_views: list[FittedView], ro
         return {"steps": FirstSteps.gather(parts(), len(rows), solved.core), "scores": np.concatenate(scores)}
 
 
-def fit_problem(problem: Problem, count: int, spare: int = 0) -> Fit:
-    """Fit ``count`` eigenfunctions, and up to ``spare`` more where there are samples enough."""
+def fit_problem(problem: Problem, request: Request) -> Fit:
+    """Find the eigenfunctions that are asked for, and how every row enters the graph."""
+    rows, originals = candidate_rows(problem, request.count, request.spare)
+    problem = adapt(problem, rows)
     settings, runtime = problem.settings, problem.runtime
-    rows, originals = candidate_rows(problem, count, spare)
-    count, n = min(count + spare, len(rows) - 1), len(originals)
-    core, spectrum, disagreement = solved = _solved_or_resumed(problem, rows, count)
-    if problem.recipe.compares_views and problem.groups is None and not settings.exclude_window:
+    core, spectrum, disagreement, is_linked = solved = _solved_or_resumed(problem, rows, request)
+    n = len(originals)
+    window_was_sought = settings.finds_window and not any(view.is_precomputed for view in problem.views)
+    if problem.recipe.compares_views and problem.groups is None and not (settings.exclude_window or window_was_sought):
         advice.check_adjacency(core)
 
     sample_of_row = np.full(n, -1, np.int32)
     sample_of_row[core.rows] = np.arange(len(core.rows))
     others = np.flatnonzero((sample_of_row < 0) & (originals == np.arange(n)))
     sample_of_row[others] = len(core.rows) + np.arange(len(others))
-    fitted_views = [_fitted_view(view, core.rows, settings.seed, runtime) for view in problem.views]
+    fitted_views = [FittedView.of(view, core.rows, settings.seed, runtime) for view in problem.views]
     outside = FirstSteps.none(len(fitted_views), len(core.rows))
     scores = disagreement.scores if disagreement else np.zeros(len(core.rows), np.float32)
     if len(others):
         state = runtime.checkpoint(
-            "extension", problem.key(rows, count), lambda: _extend(problem, solved, fitted_views, others)
+            "extension", problem.key(rows, request), lambda: _extend(problem, solved, fitted_views, others)
         )
         outside, scores = FirstSteps(*state["steps"]), np.r_[scores, state["scores"]]
     sample_of_row, functions = sample_of_row[originals], eigenfunctions(core.operator, spectrum)
@@ -141,11 +127,6 @@ def fit_problem(problem: Problem, count: int, spare: int = 0) -> Fit:
         scores[sample_of_row],
         settings.seed,
         settings.eigen_solver,
+        settings.exclude_window,
+        is_linked,
     )
-
-
-def _fitted_view(view: View, rows: Array, seed: int, runtime: Runtime) -> FittedView:
-    fitted = FittedView(view.geometry, view.data.shape[1], rows, seed, runtime, view.data)
-    if view.is_precomputed or not is_read_only_file(view.data):
-        fitted.copy_points()
-    return fitted

@@ -15,6 +15,7 @@ from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import is_lazy, slabs
 from sparse_ad.neighbors._tree_kernels import search as tree_search
+from sparse_ad.neighbors.focus.learning import resident_bytes
 from sparse_ad.neighbors.geometry import searches_by_tree
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Budget, Runtime
@@ -26,7 +27,7 @@ EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end li
 PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 50  # resident: indices, degrees and scores
 PER_THREAD = 12 * MIB
 LOADING, COMPILING = 20 * MIB, 150 * MIB  # our kernels, from the cache or afresh
-START_UP = 1.0  # seconds
+START_UP, FOCUS = 1.0, 0.15  # seconds; the second for each view
 SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 DESCENT_COMPILER = 500 * MIB
 
@@ -116,6 +117,11 @@ def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Run
     return Plan(budget, held + 150 * n * n_snapshots if runtime.work_dir else 0, stages)
 
 
+def plan_query(n: int, n_outputs: int, runtime: Runtime) -> None:
+    """Hold the runtime to a query of snapshots that gives this many distances."""
+    runtime.reserve(400 * n + 32 * n_outputs + PER_THREAD * runtime.n_threads, 800 * n)
+
+
 def plan_fit(
     matrices: list[Any],
     view_settings: list[ViewSettings],
@@ -134,13 +140,16 @@ def plan_fit(
         searching, solving, walks + 20 * n * count + sum(need.points for need in needs)
     )
     resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
+    if settings.focus:  # it is over before the rest begins
+        widths = [data.nnz // n + 1 if sparse.issparse(data) else data.shape[1] for data in matrices]
+        resident = max(resident, resident_bytes(n, widths, runtime.n_threads) + 8 * n * n_views)
     if settings.eigen_solver == "arpack":
         resident += 8 * n * (2 * max(2 * count + 1, 32) + 4 * count + 8)
     if recipe.n_separate_solves(n_views) > 1:
         resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
     products = recipe.n_products(n_views)
     stages = {
-        "start-up, checks and selection": START_UP + 1e-6 * n * n_views,
+        "start-up, checks and selection": START_UP + FOCUS * n_views * bool(settings.focus) + 1e-6 * n * n_views,
         "neighbours": sum(need.seconds for need in needs) / runtime.n_threads,
         "kernel and ordering": 7e-9 * walks,
         "eigenvectors": n * lanes * (3e-7 + 4e-10 * products * walks / n / n_views) / runtime.n_threads,

@@ -8,10 +8,11 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.core import Core
-from sparse_ad.engine.state import graph_state, restore_graph
+from sparse_ad.engine.state import geometry_state, graph_state, restore_graph
 from sparse_ad.engine.view import View
 from sparse_ad.inputs.settings import Settings
 from sparse_ad.kernel import Kernel, Walk
+from sparse_ad.neighbors import Barrier
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Runtime
 
@@ -36,10 +37,13 @@ class Problem:
             *more,
         ]
 
+    def barrier(self, rows: Array) -> Barrier:
+        return Barrier.among(rows, self.groups, self.settings.exclude_window)
+
     def core(self, rows: Array) -> Core:
         settings, runtime = self.settings, self.runtime
         if (
-            self.recipe.compares_views
+            self.recipe.walks_back
             and self.groups is not None
             and np.bincount(self.groups).max() > DOMINANT_GROUP * len(self.groups)
         ):
@@ -51,7 +55,7 @@ class Problem:
     def _graph(self, view: View, rows: Array, settings: Settings) -> tuple[Kernel, Walk]:
         def key() -> list[Any]:
             shared = settings.self_loops, settings.alpha, settings.exclude_window, settings.seed
-            return [view.fingerprint(self.runtime), rows, self.groups, shared]
+            return [view.fingerprint(self.runtime), geometry_state(view.geometry), rows, self.groups, shared]
 
         def build() -> dict[str, Any]:
             return graph_state(*view.walk(rows, self.groups, settings, self.runtime))

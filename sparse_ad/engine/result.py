@@ -45,6 +45,8 @@ class Fit:
     disagreement: Array  # (n,)
     seed: int
     eigen_solver: str
+    window: int  # rows this close in order were never neighbours
+    is_linked: bool = False  # whether the graph was in pieces, and links were added between them
 
     @property
     def runtime(self) -> Runtime:
@@ -59,7 +61,9 @@ class Fit:
     @property
     def spectrum(self) -> Spectrum:
         trivial = self.core.operator.trivial
-        return Spectrum(self.values, self.functions * (trivial / np.sqrt(len(trivial)))[:, None], self.residuals)
+        vectors = self.runtime.empty(self.functions.shape, self.functions.dtype)
+        np.multiply(self.functions, (trivial / np.sqrt(len(trivial)))[:, None], out=vectors)
+        return Spectrum(self.values, vectors, self.residuals)
 
     @cached_property
     def extension_terms(self) -> ExtensionTerms:

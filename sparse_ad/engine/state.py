@@ -16,6 +16,7 @@ from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.kernel import Kernel
 from sparse_ad.kernel.walk import Walk
 from sparse_ad.neighbors.geometry import Geometry
+from sparse_ad.neighbors.projection import Projection
 from sparse_ad.neighbors.scaling import Scaling
 from sparse_ad.operators import AlternatingOperator, DiffusionOperator, Operator, alternating_operator
 from sparse_ad.runtime import Runtime
@@ -67,14 +68,30 @@ def restore_core(state: dict[str, Any], runtime: Runtime) -> tuple[np.ndarray, l
     return state["rows"], kernels, alternating_operator(walks, rounds, state["n_steps"], runtime)
 
 
-def _view_state(fit: Fit, view: int) -> dict[str, Any]:
-    fitted, (share, field) = fit.views[view], fit.extension_terms[view]
-    geometry, scaling = fitted.geometry, fitted.geometry.scaling
+def geometry_state(geometry: Geometry) -> dict[str, Any]:
+    scaling, projection = geometry.scaling, geometry.projection
     return {
         "metric": geometry.metric,
         "sparse": geometry.stays_sparse,
         "unit": geometry.unit,
         "scaling": scaling and {"shift": scaling.shift, "factor": scaling.factor, "knots": scaling.knots},
+        "projection": projection and projection._asdict(),
+    }
+
+
+def restore_geometry(state: dict[str, Any]) -> Geometry:
+    scaling = state["scaling"] and Scaling(**state["scaling"])
+    projection = state["projection"] and Projection(**state["projection"])
+    if projection:
+        (width, _), kind = projection.matrix.shape, projection.matrix.dtype
+        shapes = {array.shape for array in (projection.centre, *((scaling.shift, scaling.factor) if scaling else ()))}
+        _require(shapes == {(width,)} and kind == np.float32, "a projection has the wrong size")
+    return Geometry(state["metric"], state["sparse"], scaling, state["unit"], projection)
+
+
+def _view_state(fit: Fit, view: int) -> dict[str, Any]:
+    fitted, (share, field) = fit.views[view], fit.extension_terms[view]
+    return geometry_state(fitted.geometry) | {
         "points": fitted.points,
         "share": share,
         "field": field,
@@ -93,15 +110,17 @@ def fit_state(fit: Fit) -> dict[str, Any]:
         "functions": fit.functions,
         "disagreement": fit.disagreement,
         "seed": fit.seed,
+        "window": fit.window,
     }
 
 
 def _restore_view(view: dict[str, Any], state: dict[str, Any], runtime: Runtime) -> FittedView:
-    scaling, points = view["scaling"] and Scaling(**view["scaling"]), view["points"]
-    geometry = Geometry(view["metric"], view["sparse"], scaling, view["unit"])
+    geometry, points = restore_geometry(view), view["points"]
+    n_features, width = geometry.projection.matrix.shape if geometry.projection else (points.shape[1],) * 2
+    _require(points.shape[1] == width, "points have the wrong width")
     _require(geometry.metric == "precomputed" or points.shape[0] == len(state["rows"]), "points are missing")
     _require(sparse.issparse(points) or points.dtype == np.float32, "points are not float32")
-    fitted = FittedView(geometry, points.shape[1], state["rows"], state["seed"], runtime)
+    fitted = FittedView(geometry, n_features, state["rows"], state["seed"], runtime)
     fitted.points = points
     return fitted
 
@@ -120,6 +139,7 @@ def restore_fit(state: dict[str, Any], eigen_solver: str, runtime: Runtime) -> F
         state["disagreement"],
         state["seed"],
         eigen_solver,
+        state["window"],
     )
     fit.extension_terms = [(view["share"], view["field"]) for view in views]
     return fit

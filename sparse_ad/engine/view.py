@@ -3,14 +3,13 @@
 import warnings
 import zlib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sparse_ad.errors import DataWarning, Message, Parameter, use
-from sparse_ad.inputs.rows import block_rows, present_rows, read_rows
+from sparse_ad.inputs.rows import block_rows, present_rows, read_rows, some_rows
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import staged
 from sparse_ad.kernel import Kernel
@@ -63,18 +62,17 @@ class View:
     def can_search_subsets(self) -> bool:
         return not (self.is_precomputed and sparse.issparse(self.data))
 
-    @cached_property
-    def sample(self) -> np.ndarray | None:
-        """Some rows, as scaled for the search, if the view has dense features."""
-        if self.is_precomputed or self.geometry.stays_sparse:
+    def sample(self, runtime: Runtime) -> np.ndarray | None:
+        """The points of some rows, if they are dense."""
+        if self.is_precomputed or (self.geometry.stays_sparse and not self.geometry.projection):
             return None
         rows, count = np.flatnonzero(self.present), int(np.clip(2**20 // self.data.shape[1], 32, 1000))
-        return self.geometry.scaled(self.data, rows[:: len(rows) // count + 1])
+        return self.geometry.points(self.data, rows[some_rows(len(rows), count)], runtime).astype(np.float64)
 
     def own_seed(self, seed: int) -> int:
         """A seed for breaking ties, which must differ between views but not depend on their order or units."""
         rows = np.flatnonzero(self.present)
-        block = read_rows(self.data, rows[:: len(rows) // 64 + 1])
+        block = read_rows(self.data, rows[some_rows(len(rows), 64)])
         rises = np.asarray((block[1:] > block[:-1]).sum(axis=1), np.int64)
         return (seed + zlib.crc32(rises.tobytes())) % 2**31
 
@@ -114,7 +112,7 @@ class View:
 
     def _neighbors_within_kernel(self, index: Index, points: Any, k: int, epsilon: float) -> int:
         n = points.shape[0]
-        probes, most = points[:: n // 256 + 1], min(n - 1, max(k, MAX_AUTO_EDGES // n))
+        probes, most = points[some_rows(n, 256)], min(n - 1, max(k, MAX_AUTO_EDGES // n))
         while True:
             exponents = self.geometry.in_metric(index.query(probes, min(most, 2 * k))).distances ** 2 / epsilon
             needed = int((exponents < KERNEL_REACH).sum(axis=1).max())

@@ -31,7 +31,8 @@ class AlternatingModel(Embedder):
         bandwidth: Any = "self-tuning",
         bandwidth_neighbor: Any = None,
         self_loops: bool = False,
-        exclude_window: int = 0,
+        exclude_window: int | str = "auto",
+        focus: bool | str = "auto",
         n_steps: int = 1,
         order: str = "average",
         refine: bool = False,
@@ -54,6 +55,7 @@ class AlternatingModel(Embedder):
         self.bandwidth_neighbor = bandwidth_neighbor
         self.self_loops = self_loops
         self.exclude_window = exclude_window
+        self.focus = focus
         self.n_steps = n_steps
         self.order = order
         self.refine = refine
@@ -103,7 +105,7 @@ class AlternatingModel(Embedder):
 
     def _describe(self) -> None:
         super()._describe()
-        self.disagreement_ = self._fit.disagreement
+        self.disagreement_, self.exclude_window_ = self._fit.disagreement, self._fit.window
         if self._refiner is not None:
             self.eigenvalues_, self.residuals_ = self._refiner.eigenvalues_, self._refiner.residuals_
 

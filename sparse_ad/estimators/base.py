@@ -10,6 +10,7 @@ from sparse_ad.engine.fit import fit_problem, pose_problem
 from sparse_ad.engine.planning import Plan, plan_fit
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.result import Fit
+from sparse_ad.engine.selection.screening import Request
 from sparse_ad.engine.selection.shape import support
 from sparse_ad.engine.state import fit_state, restore_fit
 from sparse_ad.estimators import components
@@ -75,8 +76,10 @@ class Embedder(Savable):
         count, spare = self._counts()
         with serial_blas:
             problem, inputs = self._pose(X, groups)
-            fit, runtime = fit_problem(problem, count, spare), problem.runtime
+            fit, runtime = fit_problem(problem, Request(count, spare)), problem.runtime
             runtime.scheduler = None  # later calls must not need the cluster
+            for view in fit.views:
+                view.copy_points()
             kept = components.informative(fit) if self.n_components == "auto" else np.arange(count)
             self._adopt(fit, kept, inputs.columns)
             self._remember_columns(X, inputs)

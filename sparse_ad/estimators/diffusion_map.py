@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.estimators.base import Embedder
-from sparse_ad.inputs.rows import read_rows
+from sparse_ad.inputs.rows import read_rows, some_rows
 from sparse_ad.inputs.settings import number
 from sparse_ad.operators.recipes import Diffusion
 
@@ -83,7 +83,7 @@ class DiffusionModel(Embedder):
 
         (matrix,) = self._read_new(X).matrices
         geometry, n = self._fit.views[0].geometry, matrix.shape[0]
-        rows = np.arange(0, n, n // SCORE_ROWS + 1)
+        rows = some_rows(n, SCORE_ROWS)
         if len(rows) < 3:
             raise ValueError(f"a score needs at least 3 samples, not {n}")
         places, points = self._place([read_rows(matrix, rows)]), geometry.points(matrix, rows, self._fit.runtime)

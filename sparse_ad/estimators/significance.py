@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
+from sparse_ad.engine.adaptation import adapt
 from sparse_ad.engine.fit import candidate_rows
 from sparse_ad.estimators.alternating import AlternatingModel
 from sparse_ad.inputs.settings import one_of, whole_number
 from sparse_ad.kernel.walk import Walk
-from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.runtime.compiling import kernel
 from sparse_ad.solver.aggregates import aggregate, coarsen, members_by_label, summed_graph
 
@@ -129,7 +130,9 @@ def common_test(
         core, seed, codes = views._fit.core, views._fit.seed, views._groups
     else:
         problem, _ = AlternatingModel(**params)._pose(views, groups)
-        core, seed, codes = problem.core(candidate_rows(problem, 1)[0]), problem.settings.seed, problem.groups
+        rows = candidate_rows(problem, 1)[0]
+        with serial_blas:
+            core, seed, codes = adapt(problem, rows).core(rows), problem.settings.seed, problem.groups
         core.drop_isolated()
     runtime, rng = core.operator.runtime, np.random.default_rng(seed)
     with runtime.stage("test"):

@@ -12,7 +12,7 @@ from sparse_ad._version import __version__
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
 
-FORMAT, VERSION = "sparse_ad model", 1
+FORMAT, VERSION = "sparse_ad model", 2
 
 
 def _plain(value: Any) -> Any:
@@ -93,10 +93,23 @@ def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> 
     )
 
 
+def _upgrade_format_1(header: dict[str, Any]) -> None:
+    """Format 1 had no learned metric, and its window was always a parameter."""
+    if header["estimator"] == "AlternatingDiffusion":
+        header["params"]["focus"] = False
+    for state, window in (header["state"], header["params"]["exclude_window"]), (header["state"].get("refiner"), 0):
+        if state and "fit" in state:
+            state["fit"]["window"] = window
+            for view in state["fit"]["views"]:
+                view["projection"] = None
+
+
 def _build(archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]]) -> Savable:
     kind = next((kind for kind in kinds if kind._saved_as == header["estimator"]), None)
     if kind is None:
         raise ValueError(f"it names an unknown estimator, {header['estimator']!r}")
+    if header["version"] == 1:
+        _upgrade_format_1(header)
     model = kind(**{name: _revived(value) for name, value in header["params"].items()})
     model._restore(read_state(archive, header["state"]))
     model.metadata_ = header["metadata"]

@@ -31,7 +31,7 @@ class TimeCoupledDiffusion(Transformer):
     alpha : float from 0 to 1
         The density normalisation of each snapshot's kernel, as in :class:`DiffusionMap`.
     robust : bool
-        Keep copies and tiny cliques from shaping the fit, and see a fragmented graph at a coarser scale.
+        Keep copies and tiny cliques from shaping the fit, and link the pieces of a graph that has fallen apart.
 
     The other parameters are those of :class:`AlternatingDiffusion`, with a snapshot for a view.
 

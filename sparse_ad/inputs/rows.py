@@ -61,3 +61,8 @@ def is_read_only_file(data: Any) -> bool:
     while isinstance(data, np.ndarray) and not isinstance(data, np.memmap):
         data = data.base
     return getattr(data, "mode", None) == "r"
+
+
+def some_rows(n: int, count: int) -> np.ndarray:
+    """Up to ``count`` of n positions, ascending. At random, since a stride can fall in step with the data."""
+    return np.arange(n) if n <= count else np.sort(np.random.default_rng(0).choice(n, count, replace=False))

@@ -1,6 +1,6 @@
 """The estimators' parameters, checked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -82,10 +82,6 @@ class ViewSettings:
             return max(DEFAULT_NEIGHBORS, 2 * (self.bandwidth_neighbor or 0))
         return int(self.n_neighbors)
 
-    def widened(self, factor: float) -> "ViewSettings":
-        rank = self.bandwidth_neighbor and round(factor * self.bandwidth_neighbor)
-        return replace(self, n_neighbors=round(factor * self.least_neighbors), bandwidth_neighbor=rank)
-
     @property
     def epsilon(self) -> float | None:
         return None if self.bandwidth == "self-tuning" else float(self.bandwidth)
@@ -114,6 +110,8 @@ class Settings:
     alpha: float = 0.0
     self_loops: bool = False
     exclude_window: int = 0
+    finds_window: bool = False  # from the data, in place of ``exclude_window``
+    focus: bool | str = False
     robust: bool = True
     allow_missing: bool = False
     eigen_solver: str = "auto"
@@ -129,4 +127,9 @@ class Settings:
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> "Settings":
         given = {name: params[name] for name in cls.__dataclass_fields__ if name in params}
+        if "focus" in params:  # the estimator that has it also finds its window; both are additions to the paper
+            focus = one_of("focus", params["focus"], "auto", True, False)
+            given["focus"] = (focus if params["robust"] else False) if focus == "auto" else bool(focus)
+            if whole_number("exclude_window", params["exclude_window"], 0, "auto") == "auto":
+                given |= {"exclude_window": 0, "finds_window": bool(params["robust"])}
         return cls(**given, seed=seed_from(params["random_state"]))

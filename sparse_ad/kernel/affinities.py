@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.inputs.rows import some_rows
 from sparse_ad.kernel.walk import BLOCK_ROWS, Walk, empty_edges
 from sparse_ad.neighbors import Graph
 from sparse_ad.runtime import Runtime
@@ -130,7 +131,7 @@ class Kernel:
             return cls(k, 0, epsilon**0.5, np.full(n, epsilon**0.5, np.float32), _no_bias(n))
         scales = _local_scales(graph.distances, rank)
         known = scales[~np.isnan(scales)]
-        typical = float(np.median(known[:: len(known) // 65536 + 1])) if len(known) else 1.0
+        typical = float(np.median(known[some_rows(len(known), 2**14)])) if len(known) else 1.0
         return cls(k, rank, typical, np.nan_to_num(scales, nan=typical), _no_bias(n))
 
     def take(self, rows: Array) -> "Kernel":

@@ -162,6 +162,13 @@ class Walk:
         runtime.blocks(lambda part: _scale_edges(self.csr, factor, part.start, part.stop), self.n, BLOCK_ROWS)
         self.degree = self.sums(np.ones(self.n), runtime)
 
+    def plus(self, edges: sparse.csr_array, runtime: Runtime) -> "Walk":
+        """The walk with these symmetric affinities added."""
+        total = self.affinities() + edges
+        indices, weights = empty_edges(total.nnz, runtime)
+        indices[:], weights[:] = total.indices, total.data
+        return Walk.from_csr((total.indptr.astype(np.int64), indices, weights), runtime)
+
     def take(self, rows: Array, runtime: Runtime) -> "Walk":
         """The walk among ``rows``, in their order."""
         rows, names = rows.astype(np.int32), np.full(self.n, -1, np.int32)

@@ -1,14 +1,16 @@
 """A view's rows in the form that the neighbour search takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.inputs.rows import BLOCK_VALUES, block_rows, read_rows
+from sparse_ad.inputs.rows import BLOCK_VALUES, block_rows, read_rows, some_rows
 from sparse_ad.neighbors import Graph, Index, build_index
 from sparse_ad.neighbors.candidates import PrecomputedIndex
+from sparse_ad.neighbors.projection import FARTHEST, Projection
 from sparse_ad.neighbors.scaling import Scaling
 from sparse_ad.runtime import Runtime
 
@@ -25,7 +27,6 @@ _ALIASES = {
 _ANGULAR = ("cosine", "correlation")  # half the squared Euclidean distance of unit rows
 _SHIFT_FREE = ("euclidean", "sqeuclidean", "manhattan", "chebyshev")
 SAMPLE_VALUES = 2**22
-FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
 
 
 def _power_of_two(magnitude: float) -> float:
@@ -54,10 +55,25 @@ def _stays_sparse(data: Any, metric: str, scale: str | None) -> bool:
     return metric == "precomputed" or n * width > max(64 * data.nnz, 256 * n, 2**24)
 
 
+def _filled(
+    convert: Callable[[np.ndarray], Any], rows: np.ndarray, width: int, step: int, runtime: Runtime
+) -> np.ndarray:
+    points = runtime.empty((len(rows), width), np.float32, written_once=True)
+
+    def fill(part: slice) -> None:
+        points[part] = convert(rows[part])
+
+    runtime.blocks(fill, len(rows), max(1, step))
+    return points
+
+
+def has_linear_metric(metric: str) -> bool:
+    """Whether the metric is a function of the Euclidean distance between a view's points."""
+    return _ALIASES.get(metric, metric) in (*_ANGULAR, "euclidean", "sqeuclidean")
+
+
 def searches_by_tree(data: Any, metric: str, scale: str | None) -> bool:
-    return _ALIASES.get(metric, metric) in (*_ANGULAR, "euclidean", "sqeuclidean") and not _stays_sparse(
-        data, metric, scale
-    )
+    return has_linear_metric(metric) and not _stays_sparse(data, metric, scale)
 
 
 @dataclass
@@ -68,6 +84,7 @@ class Geometry:
     stays_sparse: bool
     scaling: Scaling | None = None
     unit: float = 1.0  # one unit of distance between points, in the user's (scaled) units
+    projection: Projection | None = None  # the learned metric, applied last
 
     @classmethod
     def learn(cls, data: Any, rows: np.ndarray, metric: str, scale: str | None, runtime: Runtime) -> "Geometry":
@@ -79,7 +96,7 @@ class Geometry:
             check_metric(metric)
         self = cls(metric, _stays_sparse(data, metric, scale))
         count = np.clip(SAMPLE_VALUES // width, 64, 2**16 if scale == "rank" else 2048)
-        sample = self._read(data, rows[:: -(-len(rows) // count)])
+        sample = self._read(data, rows[some_rows(len(rows), count)])
         if scale == "rank":
             self.scaling = Scaling.ranks(sample)
         elif scale == "standard":
@@ -100,12 +117,17 @@ class Geometry:
 
         mean, square = np.sum(runtime.blocks(moments, len(rows), block_rows(data)), axis=0)
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
-        return Scaling(origin + mean / rough.factor, rough.factor / np.where(deviation > 1e-7, deviation, 1))
+        # Sparse rows cannot be centred, so no rows are where that would change the distances.
+        is_centred = self.metric in (*_SHIFT_FREE, "correlation")
+        return Scaling(
+            (origin + mean / rough.factor) * is_centred, rough.factor / np.where(deviation > 1e-7, deviation, 1)
+        )
 
     def _choose_units(self, data: Any, sample: Any) -> None:
+        sample = sample[some_rows(sample.shape[0], 256)]
         is_offset_free = self.stays_sparse or self.metric == "precomputed"
-        centre = np.zeros(data.shape[1]) if is_offset_free else np.median(sample[:256], axis=0)
-        sizes = np.abs(sample.data if self.stays_sparse else sample[:256] - centre)
+        centre = np.zeros(data.shape[1]) if is_offset_free else np.median(sample, axis=0)
+        sizes = np.abs(sample.data if self.stays_sparse else sample - centre)
         sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
         self.unit = _power_of_two(float(np.median(sizes)) if sizes.size else 0)
         # Differences of float32 values lose nothing, so such data is searched where it lies.
@@ -120,12 +142,12 @@ class Geometry:
         expand = sparse.issparse(block) and self.metric != "precomputed"
         return (block.toarray() if expand else block).astype(np.float64)
 
-    def scaled(self, data: Any, rows: np.ndarray) -> Any:
+    def _scaled(self, data: Any, rows: np.ndarray) -> Any:
         block = self._read(data, rows)
         return self.scaling.apply(block) if self.scaling else block
 
     def _convert(self, data: Any, rows: np.ndarray) -> Any:
-        block = self.scaled(data, rows)
+        block = self._scaled(data, rows)
         if self.metric == "correlation":
             block = block - block.mean(axis=1, keepdims=True)
         if self.metric in _ANGULAR:
@@ -134,7 +156,27 @@ class Geometry:
         np.clip(values, *((0.0, np.inf) if self.metric == "precomputed" else (-FARTHEST, FARTHEST)), out=values)
         return block.astype(np.float32)
 
+    def _projected(self, data: Any, rows: np.ndarray, projection: Projection) -> np.ndarray:
+        scaling = self.scaling
+        if (
+            sparse.issparse(data)
+            or self.stays_sparse
+            or self.metric in _ANGULAR
+            or (scaling and scaling.knots is not None)
+        ):
+            return projection.apply(self._convert(data, rows))
+        return projection.apply(read_rows(data, rows), *((scaling.shift, scaling.factor) if scaling else ()))
+
     def points(self, data: Any, rows: np.ndarray, runtime: Runtime, copy: bool = False) -> Any:
+        """The points of these ``rows``. Unless ``copy`` is set, they may be the data itself."""
+        if projection := self.projection:
+            return _filled(
+                lambda part: self._projected(data, part, projection),
+                rows,
+                projection.matrix.shape[1],
+                block_rows(data) if self.stays_sparse else BLOCK_VALUES // data.shape[1],
+                runtime,
+            )
         unchanged = self.scaling is None and self.metric not in _ANGULAR
         if unchanged and self.metric == "precomputed":
             return read_rows(data, rows)
@@ -143,13 +185,8 @@ class Geometry:
         unchanged = unchanged and isinstance(data, np.ndarray) and data.dtype == np.float32
         if unchanged and len(rows) == len(data) and data.flags.c_contiguous and not copy:
             return read_rows(data, rows)
-        points = runtime.empty((len(rows), data.shape[1]), np.float32, written_once=True)
-
-        def fill(part: slice) -> None:
-            points[part] = read_rows(data, rows[part]) if unchanged else self._convert(data, rows[part])
-
-        runtime.blocks(fill, len(rows), max(1, BLOCK_VALUES // data.shape[1]))
-        return points
+        convert = read_rows if unchanged else self._convert
+        return _filled(lambda part: convert(data, part), rows, data.shape[1], BLOCK_VALUES // data.shape[1], runtime)
 
     def index(self, points: Any, rows: np.ndarray, seed: int, runtime: Runtime) -> Index:
         """An index over ``points``, which stand for these ``rows`` of the view."""

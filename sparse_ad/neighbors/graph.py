@@ -32,6 +32,15 @@ class Barrier(NamedTuple):
         positions = np.ascontiguousarray(rows, dtype=np.int32)
         return cls(positions, positions if groups is None else groups[rows].astype(np.int32), int(window))
 
+    def take(self, rows: np.ndarray) -> "Barrier":
+        positions = self.positions[rows]
+        return Barrier(positions, positions if self.groups is self.positions else self.groups[rows], self.window)
+
+    def bars(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Whether each pair of rows is barred; the two arrays are broadcast."""
+        is_near = np.abs(self.positions[first] - self.positions[second]) <= self.window
+        return is_near | (self.groups[first] == self.groups[second])
+
     @property
     def bars_only_self(self) -> bool:
         return self.window == 0 and self.groups is self.positions

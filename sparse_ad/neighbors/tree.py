@@ -36,8 +36,8 @@ class TreeIndex:
         homes = np.repeat(np.arange(len(leaf_tiles) - 1, dtype=np.int32), np.diff(leaf_tiles) * TILE)
         return members[members >= 0], homes[members >= 0]
 
-    def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS) -> Effort:
-        """The least reach at which a sample of rows gets ``TARGET_RECALL`` of its exact neighbours."""
+    def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS, recall: float = TARGET_RECALL) -> Effort:
+        """The least reach at which a sample of rows gets the share ``recall`` of its exact neighbours."""
         n, width = self.points.shape
         if n <= exact_rows or width <= EXACT_FEATURES:
             return Effort(1.0, 0.0)
@@ -59,14 +59,17 @@ class TreeIndex:
         for _ in range(6):
             reach = float(np.sqrt(enough.reach * too_little))
             distances, pairs = probe(reach)
-            if pairs >= CHEAP_PAIRS and np.mean(distances <= exact[:, -1:]) >= TARGET_RECALL:
+            if pairs >= CHEAP_PAIRS and np.mean(distances <= exact[:, -1:]) >= recall:
                 enough = Effort(reach, pairs)
             else:
                 too_little = reach
         return enough
 
-    def graph_at(self, reach: float, k: int, barrier: Barrier) -> Graph:
+    def graph_at(self, reach: float, k: int, barrier: Barrier, asked: np.ndarray | None = None) -> Graph:
+        """The graph, in which only the rows that the mask ``asked`` marks are filled in, if there is one."""
         rows, homes = self._rows_and_homes
+        if asked is not None:
+            return self._search(self.points, rows[asked[rows]], homes[asked[rows]], k, barrier, reach)
         if self.runtime.scheduler is not None:
             from sparse_ad.neighbors.remote import search_on_workers
 
@@ -90,7 +93,7 @@ class TreeIndex:
     def _search(
         self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float
     ) -> Graph:
-        found, batches = Graph.empty(len(rows), k, self.runtime), batch_bounds(homes)
+        found, batches = Graph.empty(len(points), k, self.runtime), batch_bounds(homes)
         bars = (*kernel_bars(barrier), rows if barrier else rows[:0])
 
         def run(part: slice) -> None:

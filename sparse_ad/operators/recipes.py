@@ -12,6 +12,7 @@ class Recipe(Protocol):
     """Its ``repr`` is part of the key of a checkpoint."""
 
     compares_views: ClassVar[bool]  # whether a sample's views are expected to agree
+    walks_back: ClassVar[bool]  # whether it walks out and back, which makes a swing look like a slow mode
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator: ...
 
@@ -26,6 +27,7 @@ class Recipe(Protocol):
 class Diffusion:
     """One view's own walk: Algorithm 2."""
 
+    walks_back: ClassVar[bool] = False
     compares_views: ClassVar[bool] = False
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:
@@ -44,6 +46,7 @@ class Alternation:
 
     order: str
     n_steps: int
+    walks_back: ClassVar[bool] = True
     compares_views: ClassVar[bool] = True
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:
@@ -61,6 +64,7 @@ class TimeCoupling:
     """One step in each snapshot, setting out from the "first" or the "last"."""
 
     anchor: str
+    walks_back: ClassVar[bool] = True
     compares_views: ClassVar[bool] = False
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:

@@ -44,6 +44,8 @@ def fingerprint(value: Any, runtime: _Runtime) -> str:
         size = max(1, BLOCK_BYTES // max(1, value[:1].nbytes))
         blocks = runtime.blocks(lambda part: hashlib.sha256(value[part].tobytes()).digest(), len(value), size)
         parts = value.shape, value.dtype.str, blocks
+    elif isinstance(value, dict):
+        parts = fingerprint(list(value.items()), runtime)
     else:
         parts = [fingerprint(item, runtime) for item in value] if isinstance(value, list | tuple) else value
     return hashlib.sha256(repr(parts).encode()).hexdigest()

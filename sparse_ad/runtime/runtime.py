@@ -72,11 +72,16 @@ class Runtime:
         vars(twin).update(vars(self))
         return twin
 
-    def quiet(self, checkpoints: bool = True) -> "Runtime":
+    def quiet(self) -> "Runtime":
         """The same resources, for side work that is not announced, timed or sent to workers."""
         twin = copy.copy(self)
         twin.verbose, twin.timings, twin._is_main, twin.scheduler = False, {}, False, None
-        twin.keeps_checkpoints = checkpoints
+        return twin
+
+    def without_checkpoints(self) -> "Runtime":
+        """The same runtime, for the inside of a stage that is saved as a whole."""
+        twin = copy.copy(self)
+        twin.keeps_checkpoints = False
         return twin
 
     def log(self, message: str) -> None:

@@ -68,6 +68,11 @@ class ArpackSolver:
         padding = (0, block.shape[1] - count)
         self._estimate = Spectrum(np.pad(values, padding), block, np.pad(residuals, padding))
 
+    def widen(self, count: int, tolerance: float, patience: int) -> bool:
+        self.count = count
+        self.converge(tolerance, patience)
+        return True
+
     def estimate(self) -> Spectrum:
         """The result of ``converge``, padded with zeros to the width of a block."""
         return self._estimate

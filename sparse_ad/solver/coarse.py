@@ -113,13 +113,13 @@ class CoarseLevel:
         self._factorise(graph, trivial, *members_by_label(by_sample))
         return True
 
-    def piece_sizes(self) -> Array:
-        """For each sample, the number of samples in its connected piece of the joint graph."""
+    def components(self) -> Array:
+        """For each sample, its connected component of the joint graph."""
         edges = self.laplacian.tocoo()
         real = -edges.data > NEGLIGIBLE * np.minimum(self.mass[edges.row], self.mass[edges.col])
         graph = sparse.csr_array((edges.data[real], (edges.row[real], edges.col[real])), edges.shape)
         pieces, sizes = connected_components(graph, directed=False)[1], np.diff(self._aggregates[2])
-        return np.repeat(np.bincount(pieces, sizes).astype(np.int32)[pieces], sizes)
+        return np.repeat(pieces, sizes)
 
     def _solve(self, right: Array) -> Array:
         """``L⁺ right``, free of the trivial vector."""

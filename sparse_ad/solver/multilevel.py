@@ -151,6 +151,15 @@ class MultilevelSolver:
             self._advance()
         return False
 
+    def widen(self, count: int, tolerance: float, patience: int) -> bool:
+        """Converge more vectors, if the block has room for them."""
+        if count + GUARD > self.width:
+            return False
+        self.count = count
+        self._advance()
+        self.converge(tolerance, patience)
+        return True
+
     def _refill(self) -> None:
         spare = self.basis[1][:, self.rank :]
         spare[:] = np.random.default_rng(self.iterations).standard_normal(spare.shape)

@@ -20,6 +20,11 @@ class Spectrum(NamedTuple):
     def head(self, count: int) -> "Spectrum":
         return Spectrum(self.values[:count], self.vectors[:, :count], self.residuals[:count])
 
+    def take(self, columns: Array) -> "Spectrum":
+        if np.array_equal(columns, np.arange(len(columns))):
+            return self.head(len(columns))
+        return Spectrum(self.values[columns], self.vectors.take(columns, axis=1), self.residuals[columns])
+
 
 def measured(operator: Operator, vectors: Array) -> Spectrum:
     """The eigenvalues and residuals that go with unit ``vectors``, from a fresh product."""

@@ -1,1 +1,1 @@
-"""Which samples shape a fit. The others are placed afterwards, by extension."""
+"""Which samples shape a fit, and at what scale. The others are placed afterwards, by extension."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.inputs.rows import some_rows
 from sparse_ad.kernel.walk import Walk
 from sparse_ad.operators import Operator
 from sparse_ad.runtime import Runtime
@@ -29,9 +30,8 @@ def _mismatch(landings: list[Array], seen: Array | None = None) -> Array:
     return np.sqrt(2 * squares / np.maximum(count - 1, 1))
 
 
-def _is_continuum(vectors: Array) -> Array:
+def _is_continuum(sample: Array) -> Array:
     """For each column, whether its values fill their range, rather than gather in clusters."""
-    sample = vectors[:: len(vectors) // 20_000 + 1]
     widths = np.sort(np.diff(np.quantile(sample, np.linspace(0.002, 0.998, 101), axis=0), axis=0), axis=0)
     return widths[-10:].sum(axis=0) < 0.5 * widths.sum(axis=0)  # the sparsest tenth spans less than half
 
@@ -54,11 +54,11 @@ class Disagreement(NamedTuple):
     scores: Array
 
     @classmethod
-    def measure(cls, operator: Operator, estimate: Spectrum, kept: Array | None = None) -> "Disagreement":
+    def measure(cls, operator: Operator, estimate: Spectrum) -> "Disagreement":
         runtime, n = operator.runtime, len(estimate.vectors)
         # A high power of the eigenvalues mutes the vectors that hold no common variable.
         weights = np.maximum(estimate.values[:LANES], 1e-9) ** 4
-        weights *= np.sqrt(n) / np.linalg.norm(weights) * (1 if kept is None else kept)
+        weights *= np.sqrt(n) / np.linalg.norm(weights)
         probes, diagonal = runtime.empty((n, LANES), np.float32), np.diag(weights).astype(np.float32)
         runtime.blocks(lambda part: np.matmul(estimate.vectors[part, :LANES], diagonal, out=probes[part]), n, 2**15)
 
@@ -69,15 +69,15 @@ class Disagreement(NamedTuple):
         logs = np.log(mismatch + FLOOR, dtype=np.float64)
         return cls(probes, mismatch, _relative(mismatch, (_means(walk, logs, runtime) for walk in operator.walks)))
 
-    def shortcuts(self, operator: Operator, estimate: Spectrum) -> Array:
+    def shortcuts(self, operator: Operator) -> Array:
         """The samples to leave out, worst first.
 
         Only a continuum is bent by them. Between clusters they are the bridges that say which lie close.
         """
-        continua = _is_continuum(estimate.vectors[:, :LANES])
-        if not continua.any():
+        sample = self.probes[some_rows(len(self.probes), 20_000)]
+        if np.sum(sample[:, _is_continuum(sample)] ** 2) < np.sum(sample**2) / 2:
             return np.empty(0, int)
-        _, mismatch, scores = self if continua.all() else self.measure(operator, estimate, continua)
+        _, mismatch, scores = self
         rows = np.flatnonzero(scores > THRESHOLD)
         if np.sum(mismatch[rows] ** 2) < HARMLESS * np.sum(mismatch**2):
             return rows[:0]

@@ -4,26 +4,21 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.view import View
+from sparse_ad.inputs.rows import block_rows
+from sparse_ad.runtime import Runtime
 
-FAR, LONELY = 4.0, 0.5  # radii of the bulk: to its centre, and to the sample's own neighbours
-MOST_VALUES = 2**22
+FAR = 4.0  # radii of the bulk, from its centre
+LONELY = 1 / 3  # of that distance, to the sample's own neighbours; the members of a far cluster are much closer
 
 
-def gross_outliers(view: View, rows: Array, scales: Array, smallest_cluster: float) -> Array:
+def gross_outliers(view: View, rows: Array, scales: Array, runtime: Runtime) -> Array:
     """Positions in ``rows``, whose kernel scales are ``scales``."""
-    if view.sample is None or view.geometry.metric != "euclidean" or view.settings.epsilon:
+    if view.geometry.metric != "euclidean" or view.settings.epsilon or (sample := view.sample(runtime)) is None:
         return np.empty(0, int)
-    centre = np.median(view.sample, axis=0)
-    radius = np.quantile(np.linalg.norm(view.sample - centre, axis=1), 0.95) or np.inf
-    lonely, step = np.flatnonzero(scales > LONELY * radius), max(1, MOST_VALUES // len(centre))
-    far, directions = [np.empty(0, int)], np.zeros(len(centre))
-    for part in (lonely[start : start + step] for start in range(0, len(lonely), step)):
-        offsets = view.geometry.scaled(view.data, rows[part]) - centre
-        distances = np.linalg.norm(offsets, axis=1)
-        is_far = distances > FAR * radius
-        far.append(part[is_far])
-        directions += (offsets[is_far] / distances[is_far, None]).sum(axis=0)
-    positions = np.concatenate(far)
-    # Many samples that lie in one direction are a cluster, however diffuse.
-    is_cluster = len(positions) > smallest_cluster and np.linalg.norm(directions) > 0.9 * len(positions)
-    return positions[:0] if is_cluster else positions
+    centre = np.median(sample, axis=0)
+    reach = FAR * np.quantile(np.linalg.norm(sample - centre, axis=1), 0.95) or np.inf
+    suspects, step, far = np.flatnonzero(scales > LONELY * reach), block_rows(view.data), [np.empty(0, int)]
+    for part in (suspects[start : start + step] for start in range(0, len(suspects), step)):
+        distances = np.linalg.norm(view.geometry.points(view.data, rows[part], runtime) - centre, axis=1)
+        far.append(part[(distances > reach) & (scales[part] > LONELY * distances)])
+    return np.concatenate(far)

@@ -1,5 +1,6 @@
-"""Selection and the solver working in turns, until no sample is left that would bend the eigenvectors."""
+"""Selection and the solver working in turns, until nothing is left that would bend the eigenvectors."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,45 +8,135 @@ from numpy import ndarray as Array
 
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.problem import Problem
+from sparse_ad.engine.selection import shape
 from sparse_ad.engine.selection.disagreement import Disagreement
 from sparse_ad.engine.selection.outliers import gross_outliers
-from sparse_ad.engine.selection.shape import NO_GAP, clique_members, smallest_cluster, spread
+from sparse_ad.engine.selection.pieces import Links, find_pieces
 from sparse_ad.operators import PairsOperator
-from sparse_ad.runtime.simd import LANES
 from sparse_ad.solver import Spectrum, default_tolerance, solve, start_solver
 from sparse_ad.solver.coarse import CoarseLevel
 
 ROUGH_TOLERANCE, ROUGH_ITERATIONS = 0.1, 12  # enough to see which samples to leave out
 MAX_ROUNDS = 8
 MAX_EXCLUDED = 0.2  # of the samples
+LEAST_GAIN = 3.0  # links that speed up some coordinate by less than this would blur true clusters
+
+
+@dataclass(frozen=True)
+class Request:
+    """The eigenvectors that an estimator asks for."""
+
+    count: int
+    spare: int = 0  # more that it can use, if there are samples enough
+    most: int = 0  # for a graph that stays in pieces, the count grows up to this, to two for each piece
+    tolerance: float | None = None
+    link: bool | None = None  # whether to link pieces; by default, if there are more of them than coordinates
+    keep_strays: bool = False  # outliers and tiny cliques stay, and every eigenvector keeps its place
 
 
 class Solved(NamedTuple):
     core: Core
     spectrum: Spectrum
     disagreement: Disagreement | None
+    is_linked: bool
 
 
-class Screening:
-    """A fit on given rows: rough and screened at once, and exact when finished."""
+def select_and_solve(problem: Problem, rows: Array, request: Request) -> Solved:
+    """Choose the samples among ``rows`` that shape the fit, and find their leading eigenpairs."""
+    return _Screening(problem, rows, request).run()
 
-    def __init__(self, problem: Problem, rows: Array, count: int, rough: bool = False) -> None:
-        self.settings, self.runtime, self.count = problem.settings, problem.runtime, count
-        self.compares_views = problem.recipe.compares_views
-        self.tolerance = ROUGH_TOLERANCE if rough else default_tolerance(len(rows))
+
+class _Screening:
+    def __init__(self, problem: Problem, rows: Array, request: Request) -> None:
+        self.problem, self.settings, self.runtime, self.request = problem, problem.settings, problem.runtime, request
+        self.count = min(request.count + request.spare, len(rows) - 1)
+        self.passed_over = 0  # eigenvectors of small clusters, which others go before
+        self.tolerance = request.tolerance or default_tolerance(len(rows))
         self.core = problem.core(rows)
-        self.n_neighbors = max(kernel.n_neighbors for kernel in self.core.kernels)
-        self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - count - 1)
         self.core.drop_isolated()
-        few = smallest_cluster(len(rows), self.n_neighbors)
-        pairs = zip(problem.views, self.core.kernels, strict=True) if self.settings.robust else ()
-        far = [gross_outliers(view, self.core.rows, kernel.scales, few) for view, kernel in pairs]
-        self._exclude(np.unique(np.concatenate([rows[:0], *far])), "they are gross outliers")
-        self._screen()
+        self.tiny = shape.smallest_cluster(len(rows), max(kernel.n_neighbors for kernel in self.core.kernels))
+        self.is_choosy = self.settings.robust and not request.keep_strays
+        self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - self.count - 1)
+        self.is_linked = False
+
+    def run(self) -> Solved:
+        if self.is_choosy:
+            views = zip(self.problem.views, self.core.kernels, strict=True)
+            far = [gross_outliers(view, self.core.rows, kernel.scales, self.runtime) for view, kernel in views]
+            self._exclude(np.unique(np.concatenate(far)), "they are gross outliers")
+        self._solve_roughly()
+        self._link_pieces()
+        self._exclude_strays()
+        self._exclude_shortcuts()
+        disagreement = self._disagreement()
+        with self.runtime.stage("eigenvectors"):
+            operator, settings = self.core.operator, self.settings
+            if isinstance(operator, PairsOperator):
+                count = self.count + self.passed_over
+                spectrum = solve(operator, count, settings.seed, self.tolerance, settings.eigen_solver)
+            else:
+                spectrum = self.solver.finish(self.tolerance)
+        if self.is_choosy:
+            spectrum = spectrum.take(shape.broad_first(spectrum)[: self.count])
+        return Solved(self.core, spectrum, disagreement, self.is_linked)
+
+    def _solve_roughly(self) -> None:
+        core, n = self.core, len(self.core.rows)
+        if n <= self.count:
+            raise ValueError(f"only {n} samples have neighbours in every view: too few for {self.count} components")
+        self.__dict__.pop("solver", None)
+        with self.runtime.stage("ordering"):
+            coarse = CoarseLevel(core.operator)
+            core.keep(coarse.order)
+            self.components = coarse.components()
+            del coarse.order
+        count = min(self.count + self.passed_over, n - 1)
+        with self.runtime.stage("eigenvectors"):
+            seed, method = self.settings.seed, self.settings.eigen_solver
+            self.solver = start_solver(core.operator, coarse, count, self.tolerance, seed, method)
+            self.solver.converge(ROUGH_TOLERANCE, ROUGH_ITERATIONS)
+
+    def _spread(self) -> float:
+        """Over what share of the samples the two coordinates that will lead do their changing: the lesser."""
+        with self.runtime.stage("selection"):
+            estimate = self.solver.estimate().head(min(len(self.core.rows) - 1, self.count + shape.MOST_PASSED_OVER))
+            return shape.spread(self.core.operator, estimate.take(shape.broad_first(estimate)[:2])).min()
+
+    def _link_pieces(self) -> None:
+        # A sparse graph from the user cannot be searched again, and a fixed bandwidth fixes the scale.
+        can_link = all(view.can_search_subsets and not view.settings.epsilon for view in self.problem.views)
+        if self.settings.robust and can_link and self.request.link is not False:
+            if self.request.link or self._spread() < shape.STEP_SPREAD:
+                self._link(
+                    find_pieces(self.core.operator, self.components, self.count), only_if_needed=not self.request.link
+                )
+            for _ in range(MAX_ROUNDS):  # pieces may gather in families, which are pieces in their turn
+                enough = self.request.count if self.is_linked else self.count
+                if self.components.max() <= enough or not self._link(self.components, only_if_needed=False):
+                    break
+        wanted = min(2 * self.components.max(), self.request.most, len(self.core.rows) - 1)
+        if wanted > self.count:
+            self.count = int(wanted)
+            self._solve_roughly()
+
+    def _link(self, pieces: Array, only_if_needed: bool) -> bool:
+        if pieces.max() <= (self.count if only_if_needed else 0):
+            return False
+        with self.runtime.stage("selection", "pieces"):
+            links = Links(self.problem, self.core, pieces)
+            functions = self.solver.estimate().vectors[:, : self.count + 1] / self.core.operator.trivial[:, None]
+            if only_if_needed and links.gains(functions).min() < LEAST_GAIN:
+                return False
+            self.runtime.log(f"the graph falls into {pieces.max() + 1:,} fragments: linking the nearest")
+            del self.solver, functions
+            links.apply()
+        self.is_linked = True
+        self._solve_roughly()
+        return True
 
     def _exclude(self, positions: Array, reason: str) -> bool:
-        """Leave out samples, if the settings and the limits allow."""
-        if not (self.settings.robust and 0 < len(positions) <= self.allowance and self.rounds < MAX_ROUNDS):
+        """Leave out samples, if the limits allow."""
+        if not (0 < len(positions) <= self.allowance and self.rounds < MAX_ROUNDS):
             return False
         self.runtime.log(f"leaving {len(positions):,} samples out of the fit: {reason}")
         self.rounds, self.allowance = self.rounds + 1, self.allowance - len(positions)
@@ -54,63 +145,47 @@ class Screening:
             self.core.drop(positions)
         return True
 
-    def _exclude_cliques(self, spectrum: Spectrum) -> bool:
-        members = clique_members(spectrum.head(self.count), smallest_cluster(len(self.core.rows), self.n_neighbors))
-        return self._exclude(members, "they have a coordinate to themselves")
+    def _exclude_strays(self) -> None:
+        """Leave out tiny cliques, and solve for one more vector for each small cluster that others will go before."""
+        while self.is_choosy:
+            estimate = self.solver.estimate().head(self.count + self.passed_over)
+            is_stray = np.bincount(self.components)[self.components] < self.tiny
+            is_stray[shape.clique_members(estimate, self.tiny)] = True
+            passed_over = min(shape.count_passed_over(estimate, self.count), len(is_stray) - 1 - self.count)
+            if self._exclude(np.flatnonzero(is_stray), "they are in tiny cliques"):
+                self._solve_roughly()
+            elif passed_over > self.passed_over:
+                self.passed_over = passed_over
+                if not self.solver.widen(self.count + passed_over, ROUGH_TOLERANCE, ROUGH_ITERATIONS):
+                    self._solve_roughly()
+            else:
+                return
 
-    def _screen(self) -> None:
-        while self._solve_and_exclude():
-            pass
+    def _disagreement(self) -> Disagreement | None:
+        if not self.problem.recipe.compares_views:
+            return None
+        if getattr(self, "_measured", (None,))[0] is not self.core.operator:
+            with self.runtime.stage("selection"):
+                self._measured = self.core.operator, Disagreement.measure(self.core.operator, self.solver.estimate())
+        return self._measured[1]
 
-    def _solve_and_exclude(self) -> bool:
-        """Solve roughly, and say whether that led to leaving samples out."""
-        core, runtime, n = self.core, self.runtime, len(self.core.rows)
-        if n <= self.count:
-            raise ValueError(f"only {n} samples have neighbours in every view: too few for {self.count} components")
-        with runtime.stage("ordering"):
-            coarse = CoarseLevel(core.operator)
-            core.keep(coarse.order)
-            self.piece_sizes = coarse.piece_sizes()
-            del coarse.order
-        if self._exclude(
-            np.flatnonzero(self.piece_sizes < smallest_cluster(n, self.n_neighbors)), "they are in tiny pieces"
-        ):
-            return True
-        with runtime.stage("eigenvectors"):
-            self.solver = start_solver(
-                core.operator, coarse, self.count, self.tolerance, self.settings.seed, self.settings.eigen_solver
-            )
-            self.solver.converge(ROUGH_TOLERANCE, ROUGH_ITERATIONS)
-        if self._exclude_cliques(self.solver.estimate()):
-            return True
-        self.disagreement = None
-        if not self.compares_views:
-            return False
-        with runtime.stage("selection"):
-            self.disagreement = Disagreement.measure(core.operator, self.solver.estimate())
-            if isinstance(core.operator, PairsOperator) or not self.settings.robust:  # pairs are meant to differ
-                return False
-            shortcuts = self.disagreement.shortcuts(core.operator, self.solver.estimate())
-        return self._exclude(shortcuts[: max(self.allowance, 0)], "their views disagree")
-
-    def smoothness(self) -> tuple[int, float]:
-        """The position of the first eigenvector with a gap, and the lesser spread of it and the next."""
-        estimate = self.solver.estimate().head(LANES)
-        first = int(np.argmax(1 - estimate.values >= NO_GAP))
-        with self.runtime.stage("selection"):
-            return first, float(spread(self.core.operator, estimate)[first : first + 2].min())
-
-    def gap(self, mode: int) -> float:
-        return 1 - self.solver.estimate().values[mode]
-
-    def finish(self) -> Solved:
-        while True:
-            with self.runtime.stage("eigenvectors"):
-                operator, method = self.core.operator, self.settings.eigen_solver
-                if isinstance(operator, PairsOperator):
-                    spectrum = solve(operator, self.count, self.settings.seed, self.tolerance, method)
-                else:
-                    spectrum = self.solver.finish(self.tolerance)
-            if not self._exclude_cliques(spectrum):
-                return Solved(self.core, spectrum, self.disagreement)
-            self._screen()
+    def _exclude_shortcuts(self) -> None:
+        """Leave out samples whose views disagree, unless the graph would fall apart without them."""
+        is_meant_to_differ = isinstance(self.core.operator, PairsOperator)
+        while self.is_choosy and not is_meant_to_differ and (disagreement := self._disagreement()):
+            with self.runtime.stage("selection"):
+                shortcuts = disagreement.shortcuts(self.core.operator)[: self.allowance]
+            del disagreement
+            before = replace(self.core, operator=self.core.operator.over(list(self.core.operator.walks)))
+            spread = self._spread() if len(shortcuts) else 0
+            if not self._exclude(shortcuts, "their views disagree"):
+                return
+            del self._measured
+            self._solve_roughly()
+            self._exclude_strays()
+            if self._spread() < shape.STEP_SPREAD * spread:
+                self.runtime.log("taking them back, since they hold the graph together")
+                self.core = before
+                self._solve_roughly()
+                self._exclude_strays()
+                return

@@ -1,4 +1,4 @@
-"""What eigenvectors say of a graph: tiny cliques, and steps where a shape has fallen apart."""
+"""What eigenvectors say of a graph: small clusters, and steps where a shape has fallen apart."""
 
 import numpy as np
 from numpy import ndarray as Array
@@ -11,6 +11,8 @@ from sparse_ad.solver.spectrum import Spectrum
 
 NO_GAP = 1e-11  # a gap below this is that of a graph in pieces
 STEP_SPREAD = 0.1  # a coordinate that does its changing on less than this share of the samples is a step
+LEADING_SHARE = 0.025  # of the samples: a cluster may take the j-th coordinate if it has this share over j²
+MOST_PASSED_OVER = 16
 
 
 def support(vectors: Array) -> Array:
@@ -23,18 +25,52 @@ def support(vectors: Array) -> Array:
 
 
 def smallest_cluster(n: int, n_neighbors: int) -> float:
-    """Fewer samples than this are a clique and not a cluster: both a sliver of the data and a few neighbourhoods."""
-    # The smaller a share of the data, the more neighbourhoods it may span.
-    return max(min(0.03 * n, n_neighbors / 2, 8), min(0.005 * n, 4 * n_neighbors), min(0.002 * n, 16 * n_neighbors))
+    """Fewer samples than this are a clique and no cluster: 8 of 1,000, and at most two neighbourhoods."""
+    return min(2 * n_neighbors, n**0.5 / 4)
+
+
+def _owners(spectrum: Spectrum, limit: float) -> dict[int, Array]:
+    """For each slow eigenvector that fewer than ``limit`` samples have to themselves, those samples."""
+    owners = {}
+    for column in np.flatnonzero((support(spectrum.vectors) < 2 * limit) & (spectrum.values > spectrum.values[0] / 2)):
+        sizes = np.abs(spectrum.vectors[:, column])
+        members = np.flatnonzero(sizes > sizes.max() / 5)
+        if np.sum(sizes[members] ** 2) > 2 / 3 and support(sizes[members, None])[0] < limit:
+            owners[int(column)] = members
+    return owners
 
 
 def clique_members(spectrum: Spectrum, limit: float) -> Array:
-    """The samples that have a slow eigenvector to themselves."""
-    members = [np.empty(0, np.int64)]
-    for column in np.flatnonzero((support(spectrum.vectors) < limit) & (spectrum.values > spectrum.values[0] / 2)):
-        sizes = np.abs(spectrum.vectors[:, column])
-        members.append(np.flatnonzero(sizes > sizes.max() / 5))
-    return np.unique(np.concatenate(members))
+    """The samples that have a slow eigenvector to themselves, in groups of fewer than ``limit``."""
+    return np.unique(np.concatenate([np.empty(0, np.int64), *_owners(spectrum, limit).values()]))
+
+
+def _earliest_places(spectrum: Spectrum) -> Array:
+    """The first position, counting from 0, that each eigenvector may take among the coordinates."""
+    n, places = len(spectrum.vectors), np.zeros(len(spectrum.values))
+    for column, members in _owners(spectrum, LEADING_SHARE * n).items():
+        places[column] = max(0, np.ceil(np.sqrt(LEADING_SHARE * n / len(members))) - 1)
+    return places
+
+
+def broad_first(spectrum: Spectrum) -> Array:
+    """An order of the eigenvectors in which small clusters do not displace the main structure.
+
+    The smaller a cluster, the later its coordinate may come. It gives way only to slow ones, never to noise.
+    """
+    places, waiting, order = _earliest_places(spectrum), list(range(len(spectrum.values))), list[int]()
+    while waiting:
+        slow = [column for column in waiting if spectrum.values[column] > spectrum.values[waiting[0]] / 2]
+        order.append(next((column for column in slow if places[column] <= len(order)), waiting[0]))
+        waiting.remove(order[-1])
+    return np.array(order)
+
+
+def count_passed_over(spectrum: Spectrum, count: int) -> int:
+    """How many of these eigenvectors might be left out of the first ``count`` by ``broad_first``."""
+    places = np.sort(_earliest_places(spectrum))[::-1]
+    too_late = np.arange(1, len(places) + 1) - np.maximum(count - places, 0)
+    return int(min(MOST_PASSED_OVER, too_late[places > 0].max(initial=0)))
 
 
 @kernel

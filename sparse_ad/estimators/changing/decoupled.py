@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
@@ -9,21 +10,22 @@ import numpy as np
 from numpy import ndarray as Array
 from sklearn.base import BaseEstimator
 
-from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_snapshots
-from sparse_ad.engine.selection.shape import smallest_cluster, support
+from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_query, plan_snapshots
+from sparse_ad.engine.selection.shape import broad_first
 from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.engine.state import restore_snapshot, snapshot_state
 from sparse_ad.errors import DataWarning
 from sparse_ad.estimators.changing.propagated import PropagatedDistances
 from sparse_ad.estimators.changing.snapshot import AUTO_RANK, Job, resumed_or_fitted
-from sparse_ad.estimators.changing.spectral import SpectralDistances, root_of_gap
+from sparse_ad.estimators.changing.spectral import SpectralDistances, powers, root_of_gap
 from sparse_ad.estimators.diffusion_map import DiffusionModel
 from sparse_ad.estimators.storage import Savable
-from sparse_ad.inputs.settings import DEFAULT_NEIGHBORS, Settings, number, view_settings, whole_number
+from sparse_ad.inputs.settings import Settings, number, view_settings, whole_number
 from sparse_ad.inputs.snapshots import list_snapshots
 from sparse_ad.inputs.views import read_inputs, row_numbers, view_names
 from sparse_ad.operators.propagation import check_output_size
 from sparse_ad.runtime import Runtime, serial_blas
+from sparse_ad.solver import Spectrum
 
 
 class ChangingDiffusion(BaseEstimator, Savable):
@@ -44,7 +46,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
     alpha : float from 0 to 1
         The density normalisation of each snapshot's kernel, as in :class:`DiffusionMap`.
     robust : bool
-        Count copies once, give no axis to a tiny clique, and see fragments of one shape at a coarser scale.
+        Count copies once, give no axis to a tiny clique, and link a graph that has more pieces than ``rank``.
 
     The other parameters are those of :class:`AlternatingDiffusion`, with a snapshot for a view.
 
@@ -156,8 +158,8 @@ class ChangingDiffusion(BaseEstimator, Savable):
         """The eigenvectors to embed along. The trivial one comes last, unless nothing else outlasts ``t``."""
         order = np.roll(np.arange(len(reference.values)), 0 if self.t_ == np.inf else -1)
         if self.robust:
-            is_clique = support(reference.vectors) < smallest_cluster(len(reference.vectors), DEFAULT_NEIGHBORS)
-            order = order[np.argsort(is_clique[order], kind="stable")]
+            values = powers(reference.values, np.inf) if self.t_ == np.inf else np.r_[0, reference.values[1:]]
+            order = order[broad_first(Spectrum(values, reference.vectors, values).take(order))]
         return order[: self.n_components]
 
     def _adopt(self, snapshots: list[Snapshot], t: float, seed: int) -> None:
@@ -172,6 +174,11 @@ class ChangingDiffusion(BaseEstimator, Savable):
         if any(snapshot.walk for snapshot in snapshots):
             self._distances = PropagatedDistances(snapshots, t, seed, runtime)
 
+    def _within_limit(self, n_outputs: int = 0) -> AbstractContextManager[None]:
+        """Hold a query to the memory limit, given what the process uses by now."""
+        plan_query(self.embeddings_.shape[1], n_outputs, self._distances.runtime)
+        return serial_blas
+
     def _pair(self, a: int, b: int) -> tuple[int, int]:
         self._check_fitted()
         return _position("a", a, len(self.embeddings_)), _position("b", b, len(self.embeddings_))
@@ -179,7 +186,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
     def change(self, a: int = 0, b: int = -1) -> Array:
         """The diffusion distance from each sample in snapshot ``a`` to itself in snapshot ``b``: (n_samples,)."""
         a, b = self._pair(a, b)
-        with serial_blas:
+        with self._within_limit():
             return self._distances.change(a, b)
 
     def distances(self, a: int, rows: Any, b: int, cols: Any) -> Array:
@@ -187,13 +194,13 @@ class ChangingDiffusion(BaseEstimator, Savable):
         (a, b), n = self._pair(a, b), self.embeddings_.shape[1]
         rows, cols = row_numbers(rows, n, "rows"), row_numbers(cols, n, "cols")
         check_output_size(len(rows), len(cols))
-        with serial_blas:
+        with self._within_limit(len(rows) * len(cols)):
             return self._distances.between(a, rows, b, cols)
 
     def _products(self) -> Array:
         self._check_fitted()
         if "products" not in self._cache:
-            with serial_blas:
+            with self._within_limit():
                 self._cache["products"] = self._distances.frobenius_products()
         return self._cache["products"]
 
@@ -233,10 +240,9 @@ def _position(name: str, value: Any, count: int) -> int:
 
 
 def _fit_snapshots(jobs: list[Job], reference: int, runtime: Runtime) -> list[Snapshot]:
-    """The reference comes first: if it is thinned, all are, so that a step of time means the same in each."""
-    can_thin = jobs[0].settings.robust and all(job.view_settings.metric != "precomputed" for job in jobs)
-    first, thinning = resumed_or_fitted(jobs[reference]._replace(may_thin=can_thin), runtime)
-    others = [job._replace(thinning=thinning) for position, job in enumerate(jobs) if position != reference]
+    """The reference comes first: if its pieces are linked, all are, so that a step of time means the same in each."""
+    first, is_linked = resumed_or_fitted(jobs[reference], runtime)
+    others = [job._replace(link=is_linked) for position, job in enumerate(jobs) if position != reference]
     across, within = copy.copy(runtime), runtime.quiet()
     across.n_threads = max(1, min(runtime.n_threads, len(others), SIDE_BY_SIDE_SAMPLES // len(first.vectors)))
     across.n_threads = 1 if runtime.is_short_of_memory else across.n_threads

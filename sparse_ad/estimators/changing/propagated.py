@@ -15,7 +15,8 @@ from sparse_ad.runtime import Runtime
 
 EXACT_SAMPLES = 2500  # up to here every sample has a probe of its own
 PROBES = 512  # a distance then has a relative error of at most about (2 PROBES)^-1/2
-BLOCK_VALUES = 2**24
+WIDTH = 16  # columns that walk together
+EXACT_VALUES = 2**24  # ``between`` is exact while its rows of A^t hold no more
 
 
 class PropagatedDistances(SpectralDistances):
@@ -52,18 +53,19 @@ class PropagatedDistances(SpectralDistances):
 
             runtime.blocks(advance, len(total), 2 * BLOCK_ROWS)
             previous, current = current, previous
-        return to_all_rows @ total[:, : block.shape[1]]
+        out = runtime.empty(block.shape, block.dtype)
+        out[:] = to_all_rows @ total[:, : block.shape[1]]
+        return out
 
     def _sketches(self, which: list[int]) -> Iterator[list[Array]]:
         """``A^t Ω`` of these snapshots, a few columns at a time."""
         count, dtype = (self.n, np.float64) if self.n <= EXACT_SAMPLES else (PROBES, np.float32)
         rng = np.random.default_rng(self.seed)
         probes, signs = rng.permutation(self.n) % count, rng.choice([-1, 1], self.n)
-        width = int(np.clip(BLOCK_VALUES // (self.n * len(which)) // 8 * 8, 8, 64))
-        for start in self.runtime.progress(range(0, count, width), "probes"):
-            block = self.runtime.empty((self.n, width), dtype)
+        for start in self.runtime.progress(range(0, count, WIDTH), "probes"):
+            block = self.runtime.empty((self.n, WIDTH), dtype)
             block.fill(0)
-            members = np.flatnonzero((start <= probes) & (probes < start + width))
+            members = np.flatnonzero((start <= probes) & (probes < start + WIDTH))
             block[members, probes[members] - start] = signs[members]
             yield [self.diffuse(a, block) for a in which]
 
@@ -76,13 +78,17 @@ class PropagatedDistances(SpectralDistances):
         return np.sqrt(squares, out=squares)
 
     def _rows(self, a: int, rows: Array) -> Array:
-        units = np.zeros((self.n, len(rows)))
-        units[rows, np.arange(len(rows))] = 1
-        return self.diffuse(a, units).T
+        out = self.runtime.empty((len(rows), self.n), np.float64)
+        for start in range(0, len(rows), WIDTH):
+            some = rows[start : start + WIDTH]
+            units = np.zeros((self.n, len(some)))
+            units[some, np.arange(len(some))] = 1
+            out[start : start + WIDTH] = self.diffuse(a, units).T
+        return out
 
     def between(self, a: int, rows: Array, b: int, cols: Array) -> Array:
         pairs: Iterator[tuple[Array, Array]]
-        if min(len(rows), len(cols)) > 0 and self.n * (len(rows) + len(cols)) <= BLOCK_VALUES:  # few enough to be exact
+        if min(len(rows), len(cols)) > 0 and self.n * (len(rows) + len(cols)) <= EXACT_VALUES:  # few enough to be exact
             pairs = iter([(self._rows(a, rows), self._rows(b, cols))])
         else:
             pairs = ((x[rows].astype(np.float64), y[cols].astype(np.float64)) for x, y in self._sketches([a, b]))

@@ -1,44 +1,30 @@
 """One snapshot, from its data to the eigenpairs of ``A = D^-1/2 W D^-1/2`` on every sample."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray as Array
 from scipy import sparse
 
-from sparse_ad.engine import advice
-from sparse_ad.engine.core import Core
-from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
-from sparse_ad.engine.fit import candidate_rows
-from sparse_ad.engine.problem import Problem
-from sparse_ad.engine.result import eigenfunctions
-from sparse_ad.engine.selection.screening import Screening
+from sparse_ad.engine.fit import fit_problem, pose_problem
+from sparse_ad.engine.result import Fit, eigenfunctions
+from sparse_ad.engine.selection.screening import Request
 from sparse_ad.engine.selection.shape import NO_GAP
-from sparse_ad.engine.selection.thinning import coarser_problem
 from sparse_ad.engine.snapshot import NEGATIVE_REACH, Snapshot
 from sparse_ad.engine.state import restore_snapshot, snapshot_state
-from sparse_ad.engine.view import View
-from sparse_ad.errors import Message, increase
+from sparse_ad.errors import Message, Parameter, increase
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import staged
+from sparse_ad.inputs.views import Inputs
 from sparse_ad.kernel.walk import BLOCK_ROWS
 from sparse_ad.operators import Operator
 from sparse_ad.operators.recipes import Diffusion
 from sparse_ad.runtime import Runtime, serial_blas
-from sparse_ad.solver import Spectrum, default_tolerance, solve
+from sparse_ad.solver import Spectrum, default_tolerance
 
 AUTO_RANK, MAX_AUTO_RANK = 29, 225  # 28 vectors and the solver's guards fill a block of 32
 # The solver stops on its slowest vectors, which weigh next to nothing here; the leading ones are by then far better.
 LAST_VECTOR_TOLERANCE, SMALL = 0.05, 500
 TIED_PAIR = 0.9  # an entry of A this large gives an eigenvalue near -1
-
-
-class Thinning(NamedTuple):
-    """A coarser scale for graphs in fragments."""
-
-    rows: Array  # that may shape the fit
-    widening: float  # of the neighbourhoods
 
 
 class Job(NamedTuple):
@@ -51,52 +37,33 @@ class Job(NamedTuple):
     t: float | str
     rank: int | str
     least_rank: int
-    thinning: Thinning | None = None
-    may_thin: bool = False  # whether to choose a thinning, if the graph is in fragments
+    link: bool | None = None  # whether to link the pieces of the graph; None leaves that to the engine
 
 
-def fit_snapshot(job: Job, runtime: Runtime) -> tuple[Snapshot, Thinning | None]:
-    """The snapshot, and the thinning that it was fitted with, if any."""
-    with serial_blas:
-        view = View.prepare(job.name, job.data, job.view_settings, False, runtime)
-        advice.check_units(view)
-        problem = Problem([view], None, Diffusion(), job.settings, runtime)
-        rows, originals = candidate_rows(problem, 0, job.least_rank)
-        thinning = _thinning(problem, rows, job.least_rank) if job.may_thin else job.thinning
-        if thinning is not None:
-            problem.views = [replace(view, settings=view.settings.widened(thinning.widening))]
-            rows = np.unique(originals[thinning.rows])
-        core, spectrum = _decompose(problem, rows, job)
-        return _on_every_row(view, core, spectrum, originals, job), thinning
-
-
-def _decompose(problem: Problem, rows: Array, job: Job) -> tuple[Core, Spectrum]:
-    core, settings = problem.core(rows), problem.settings
-    core.drop_isolated()
-    n, is_auto = len(core.rows), job.rank == "auto"
-    if n < job.least_rank:
-        raise ValueError(f"{job.name} has {n} samples with neighbours, and n_components needs {job.least_rank}")
+def _request(job: Job) -> Request:
+    n, is_auto = job.data.shape[0], job.rank == "auto"
     count = (max(AUTO_RANK, 2 * job.least_rank) if is_auto else int(job.rank)) - 1
-    tolerance = LAST_VECTOR_TOLERANCE if is_auto and n > SMALL and settings.eigen_solver != "arpack" else None
-    while True:
-        with problem.runtime.stage("eigenvectors", job.name):
-            spectrum = solve(core.operator, min(count, n - 1), settings.seed, tolerance, settings.eigen_solver)
-        # Each piece of the graph takes an eigenpair, and as many again are left for the shapes within them.
-        pieces = np.count_nonzero(1 - spectrum.values < NO_GAP)
-        if not is_auto or 2 * pieces <= count or count >= min(n - 1, MAX_AUTO_RANK - 1):
-            return core, spectrum
-        count *= 2
-
-
-def _thinning(problem: Problem, rows: Array, least: int) -> Thinning | None:
-    """The engine's coarser scale, if the graph is in fragments of one shape."""
-    coarser = coarser_problem(problem, rows, Screening(problem, rows, 1, rough=True))
-    if coarser is None or len(coarser[1]) < least:
-        return None
-    problem.runtime.log(f"the graph falls into fragments of one shape: fitting {len(coarser[1]):,} samples")
-    return Thinning(
-        coarser[1], coarser[0].views[0].settings.least_neighbors / problem.views[0].settings.least_neighbors
+    return Request(
+        job.least_rank - 1,
+        count - job.least_rank + 1,
+        most=MAX_AUTO_RANK - 1 if is_auto else 0,
+        tolerance=LAST_VECTOR_TOLERANCE if is_auto and n > SMALL and job.settings.eigen_solver != "arpack" else None,
+        link=False if job.t == np.inf else job.link,  # the pieces are all that an infinite time shows
+        keep_strays=True,  # a sample that breaks away is a change
     )
+
+
+def fit_snapshot(job: Job, runtime: Runtime) -> tuple[Snapshot, bool]:
+    """The snapshot, and whether the pieces of its graph were linked."""
+    if job.data.shape[0] < job.least_rank:
+        fault = f" needs as many samples, but {job.name} has {job.data.shape[0]}"
+        raise ValueError(Message(Parameter("n_components", job.least_rank), fault))
+    with serial_blas:
+        inputs = Inputs([job.data], [job.name], [None], None)
+        fit = fit_problem(
+            pose_problem(inputs, [job.view_settings], Diffusion(), job.settings, runtime, None), _request(job)
+        )
+        return _on_every_row(fit, job), fit.is_linked
 
 
 def _with_tied_pairs(operator: Operator, spectrum: Spectrum) -> Spectrum:
@@ -117,23 +84,9 @@ def _with_tied_pairs(operator: Operator, spectrum: Spectrum) -> Spectrum:
     return Spectrum(values, np.hstack([spectrum.vectors, swings]), np.r_[spectrum.residuals, 1 - strengths[tied]])
 
 
-def _spread(view: View, core: Core, originals: Array, seed: int) -> sparse.csr_array:
-    """For every sample, the distribution over the core that stands in for it."""
-    n, n_core, runtime = len(originals), len(core.rows), core.operator.runtime
-    sample_of_row, spread = np.full(n, -1, np.int32), sparse.eye_array(n_core, format="csr", dtype=np.float32)
-    sample_of_row[core.rows] = np.arange(n_core)
-    if len(others := np.flatnonzero((sample_of_row < 0) & (originals == np.arange(n)))):
-        sample_of_row[others] = n_core + np.arange(len(others))
-        reference = FittedView(view.geometry, view.data.shape[1], core.rows, seed, runtime, view.data)
-        parts = [step_into_core([reference], core, [view.data], [view.present], rows) for rows in row_blocks(others)]
-        spread = sparse.vstack(
-            [spread, FirstSteps.gather(parts, len(others), core).spread(np.arange(len(others)))], format="csr"
-        )
-    return spread[sample_of_row[originals]]
-
-
-def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, job: Job) -> Snapshot:
-    (walk,), runtime = core.operator.walks, core.operator.runtime
+def _on_every_row(fit: Fit, job: Job) -> Snapshot:
+    core, runtime, spectrum = fit.core, fit.runtime, fit.spectrum
+    (walk,) = core.operator.walks
     is_complete = len(spectrum.values) == walk.n - 1
     tail = 0.0 if is_complete else max(float(spectrum.values[-1]), 0.0)
     if 1 - tail < NO_GAP and job.t in ("auto", np.inf):
@@ -144,8 +97,9 @@ def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, 
                 remedies=[increase("n_neighbors"), increase("rank")],
             )
         )
-    spectrum = spectrum if is_complete else _with_tied_pairs(core.operator, spectrum)
-    spread, functions = _spread(view, core, originals, job.settings.seed), eigenfunctions(core.operator, spectrum)
+    paired = spectrum if is_complete else _with_tied_pairs(core.operator, spectrum)
+    functions = fit.functions if paired is spectrum else eigenfunctions(core.operator, paired)
+    spread = fit.starts(np.arange(len(fit.sample_of_row)))
     degree = spread @ walk.degree
     root = np.sqrt(degree / degree.sum())
     dtype = np.float64 if default_tolerance(len(root)) < 1e-5 else np.float32  # no finer than the solver's answer
@@ -155,7 +109,7 @@ def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, 
         vectors[part, 0], vectors[part, 1:] = root[part], root[part, None] * (spread[part] @ functions)
 
     runtime.blocks(fill, len(root), BLOCK_ROWS)
-    snapshot = Snapshot(np.r_[1.0, spectrum.values], vectors, tail, core.rows.astype(np.int32))
+    snapshot = Snapshot(np.r_[1.0, paired.values], vectors, tail, core.rows.astype(np.int32))
     if not snapshot.is_resolved(snapshot.auto_time if job.t == "auto" else float(job.t)):
         snapshot.walk = walk
         inverse_root = np.sqrt(walk.degree.sum() / walk.degree)
@@ -163,13 +117,13 @@ def _on_every_row(view: View, core: Core, spectrum: Spectrum, originals: Array, 
     return snapshot
 
 
-def resumed_or_fitted(job: Job, runtime: Runtime) -> tuple[Snapshot, Thinning | None]:
+def resumed_or_fitted(job: Job, runtime: Runtime) -> tuple[Snapshot, bool]:
     """``fit_snapshot``, through a checkpoint if there is a work folder."""
     job = job._replace(data=staged(job.data, job.name, runtime))
 
     def fit() -> dict[str, Any]:
-        snapshot, thinning = fit_snapshot(job, runtime)
-        return {"snapshot": snapshot_state(snapshot), "thinning": thinning}
+        snapshot, is_linked = fit_snapshot(job, runtime.without_checkpoints())
+        return {"snapshot": snapshot_state(snapshot), "is_linked": is_linked}
 
     state = runtime.checkpoint(f"eigenpairs of {job.name}", lambda: job, fit)
-    return restore_snapshot(state["snapshot"], job.data.shape[0]), state["thinning"] and Thinning(*state["thinning"])
+    return restore_snapshot(state["snapshot"], job.data.shape[0]), state["is_linked"]

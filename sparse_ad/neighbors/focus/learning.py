@@ -1,0 +1,182 @@
+"""Learning each view's geometry on a sample, and trusting it as far as held-out rows bear it out."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+
+from sparse_ad.inputs.rows import some_rows
+from sparse_ad.neighbors.focus import directions
+from sparse_ad.neighbors.focus.pilot import BLOCKS, Pilot, proven_gain, walk_on
+from sparse_ad.neighbors.focus.units import LEARNING_WIDTH, WIDTH, ScaledSample, choose_scalings
+from sparse_ad.neighbors.geometry import Geometry
+from sparse_ad.neighbors.graph import Barrier
+from sparse_ad.neighbors.projection import Projection
+from sparse_ad.runtime import Runtime
+
+SAMPLE_ROWS, THOROUGH_ROWS = 7500, 24_000  # the larger sample is taken if the smaller shows nothing in common
+SAMPLE_VALUES = 2**24  # at most, of one dense view
+SCALING_ROWS = 2500  # on which scalings are compared
+FEWEST_ROWS = 4 * BLOCKS
+BLIND = 2.0  # views that share fewer neighbours than this times chance show next to nothing in common
+# Learned directions stand beside a view's own with a weight of 1 for each e-fold gain in shared neighbours.
+# Views that share few neighbours need the most help, and there a gain is hard to prove. So directions that do no
+# harm get a weight of at least 1 where the views share this many times the neighbours of chance, and 0 at twice that.
+NEEDY = 16.0
+LEAST_WEIGHT, MOST_WEIGHT = 0.1, 3.0  # less would hardly move a neighbour, and more would hide the view's own shape
+TRIAL_WEIGHT = 1.5
+FAINT = 0.05  # directions with about this correlation, or less, are not magnified to a variance of one
+
+
+class ViewToFocus(NamedTuple):
+    data: Any
+    geometry: Geometry
+    may_rescale: bool  # False if the user chose the scaling
+    seed: int
+
+
+def resident_bytes(n: int, widths: list[int], n_threads: int) -> float:
+    """The most that learning holds at once, for views with this many values a row."""
+    rows = min(n, THOROUGH_ROWS, max(SCALING_ROWS, SAMPLE_VALUES // max(widths)))
+    kept = sum(12 * min(width, LEARNING_WIDTH) + 400 for width in widths)
+    return rows * (kept + 12 * sum(sorted(widths)[-n_threads:]))
+
+
+def learn_geometries(
+    views: list[ViewToFocus], rows: Array, barrier: Barrier, seed: int, runtime: Runtime
+) -> list[Geometry]:
+    """New geometries for views that all have these ``rows``. ``barrier`` is that among the rows."""
+    if len(rows) < FEWEST_ROWS:
+        return [view.geometry for view in views]
+    order = np.argsort([view.seed for view in views], kind="stable")  # by content, so that the listing cannot matter
+    widest = max(1 if view.geometry.stays_sparse else view.data.shape[1] for view in views)
+    most = min(len(rows), max(SCALING_ROWS, SAMPLE_VALUES // widest))
+    for size in (SAMPLE_ROWS, THOROUGH_ROWS):
+        sample = np.sort(np.random.default_rng(seed).choice(len(rows), min(size, most), replace=False))
+        learner = _Learner([views[view] for view in order], rows[sample], barrier.take(sample), runtime)
+        geometries, is_blind = learner.run(is_last=size >= min(most, THOROUGH_ROWS))
+        if not is_blind or size >= most:
+            break
+    return [geometries[place] for place in np.argsort(order)]
+
+
+def _held_out(barrier: Barrier) -> Array:
+    """A third of the rows. Those of one group, or close in a time series, are near copies, and so go together."""
+    groups, sizes = np.unique(barrier.groups, return_inverse=True, return_counts=True)[1:]
+    if barrier.groups is not barrier.positions and sizes.max() < len(groups) / 4:
+        return groups % 3 == 0
+    run = np.clip(4 * barrier.window, 1, max(1, np.ptp(barrier.positions) // (3 * BLOCKS)))
+    return (barrier.positions // run if barrier.window else np.arange(len(groups))) % 3 == 0
+
+
+def _unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
+    """``matrix``, without its zero columns, scaled to give the features a total variance of one."""
+    matrix = matrix[:, matrix.any(axis=0)]
+    return matrix / np.float32(np.linalg.norm(features @ matrix) / np.sqrt(len(features)) + floor + 1e-30)
+
+
+class _Learner:
+    """Matrices here map a view's features, and come as a list with one for each view."""
+
+    def __init__(self, views: list[ViewToFocus], rows: Array, barrier: Barrier, runtime: Runtime) -> None:
+        self.runtime, n = runtime, len(rows)
+
+        def pilot(places: Array) -> Pilot:
+            return Pilot(places, barrier.take(places), [view.seed for view in views], runtime)
+
+        self.is_held_out = _held_out(barrier)
+        self.everyone, self.training = pilot(np.arange(n)), pilot(np.flatnonzero(~self.is_held_out))
+        options = runtime.map(lambda view: self._scalings(view, rows), views)
+        self.samples = choose_scalings(options, pilot(some_rows(n, SCALING_ROWS)))
+        self.features = [sample.features for sample in self.samples]
+        self.own = [_unit_variance(sample.features, sample.axes) for sample in self.samples]
+        self.widths = [WIDTH] * len(views)
+
+    def _scalings(self, view: ViewToFocus, rows: Array) -> list[ScaledSample]:
+        given = ScaledSample.of(view.data, rows, None, view.geometry, self.runtime)
+        options = [given]
+        for scale in given.scales_to_try if view.may_rescale else ():
+            geometry = Geometry.learn(view.data, rows, view.geometry.metric, scale, self.runtime)
+            options.append(ScaledSample.of(view.data, rows, scale, geometry, self.runtime))
+        return options
+
+    def _blend(self, *parts: tuple[float, list[Array]]) -> list[Array]:
+        """Each view's own axes beside weighted learned ones, reduced to the leading principal components."""
+
+        def blend(view: int) -> Array:
+            matrix = np.hstack([self.own[view], *(np.float32(weight) * maps[view] for weight, maps in parts)])
+            count = min(self.widths[view], self.features[view].shape[1])
+            spread = self.features[view] @ matrix
+            return matrix @ np.linalg.eigh((spread.T @ spread).astype(np.float64))[1][:, : -count - 1 : -1].astype(
+                np.float32
+            )
+
+        return self.runtime.map(blend, range(len(self.own)))
+
+    def _graphs(self, pilot: Pilot, maps: list[Array], asked: Array | None = None) -> list[Array]:
+        return pilot.graphs([features @ matrix for features, matrix in zip(self.features, maps, strict=True)], asked)
+
+    def _shared(self, maps: list[Array]) -> Array:
+        return self.everyone.shared_neighbors(self._graphs(self.everyone, maps, self.is_held_out))
+
+    def _learn(self, pilot: Pilot, maps: list[Array], with_gradients: bool = True) -> tuple[list[Array], list[Array]]:
+        """The steady directions and those of the gradients, from the neighbours that ``maps`` give."""
+        graphs = self._graphs(pilot, maps)
+        walks = self.runtime.map(walk_on, graphs)
+        functions = directions.common_functions(walks) if with_gradients else []
+
+        def learn(view: int) -> tuple[Array, Array]:
+            rows = self.features[view][pilot.rows]
+            steady = directions.steady_directions(rows, walks[:view] + walks[view + 1 :])
+            gradients = (
+                directions.gradient_directions(rows, graphs[view], functions[view]) if functions else steady[:, :0]
+            )
+            return _unit_variance(rows, steady, FAINT), _unit_variance(rows, gradients)
+
+        steady, gradients = zip(*self.runtime.map(learn, range(len(walks))), strict=True)
+        return list(steady), list(gradients)
+
+    def run(self, is_last: bool) -> tuple[list[Geometry], bool]:
+        """The geometries, and whether the views seem to share nothing. The last attempt is the most persistent."""
+        graphs = self._graphs(self.everyone, self._blend(), self.is_held_out)
+        plain = self.everyone.shared_neighbors(graphs)
+        self.widths = [
+            sample.width_for(self.is_held_out, graph) for sample, graph in zip(self.samples, graphs, strict=True)
+        ]
+        linear = directions.canonical_directions([features[self.training.rows] for features in self.features])
+        linear = [_unit_variance(*pair, FAINT) for pair in zip(self.features, linear, strict=True)]
+        trial = self._blend((TRIAL_WEIGHT, linear))
+        for _ in range(2 if is_last else 1):
+            steady, gradients = self._learn(self.training, trial)
+            with_steady, with_gradients = (self._blend((TRIAL_WEIGHT, maps)) for maps in (steady, gradients))
+            shared = self._shared(with_steady), self._shared(with_gradients)
+            is_blind, trial = max(each.mean() for each in (plain, *shared)) < BLIND, with_gradients
+            if not is_blind:
+                break
+        gains = [proven_gain(each, plain) for each in shared]
+        # Gradients favour a few leading variables, so they count only where the view's own geometry fails.
+        weights = np.array([gains[0], gains[1] * (1 - np.exp(-gains[1]))])
+        is_harmless = np.clip(10 * shared[0].mean() / max(plain.mean(), 1) - 9, 0, 1)  # fades over a loss of a tenth
+        is_related = np.clip(shared[0].mean() / BLIND - 1, 0, 1)
+        weights[0] = max(weights[0], is_harmless * is_related * (2 * NEEDY / max(plain.mean(), 1) - 1))
+        weights = np.minimum(weights, MOST_WEIGHT) * (weights >= LEAST_WEIGHT)
+        if not weights.any():
+            return self._unlearned(), is_blind
+        learned = self._learn(
+            self.everyone, self._blend(*zip(weights, (steady, gradients), strict=True)), weights[1] > 0
+        )
+        return self._projected(self._blend(*zip(weights, learned, strict=True))), is_blind
+
+    def _projected(self, maps: list[Array]) -> list[Geometry]:
+        return [
+            replace(sample.geometry, projection=Projection(sample.centre, sample.to_features @ matrix))
+            for sample, matrix in zip(self.samples, maps, strict=True)
+        ]
+
+    def _unlearned(self) -> list[Geometry]:
+        """Wide views are cut to their principal components, where the rest is noise. All others stay as they are."""
+        return [
+            reduced if sample.features.shape[1] > 2 * WIDTH and width == WIDTH else sample.geometry
+            for sample, reduced, width in zip(self.samples, self._projected(self._blend()), self.widths, strict=True)
+        ]

@@ -1,0 +1,59 @@
+"""A linear map of a view's rows, whose result for a row does not depend on the rows beside it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import sparse
+
+from sparse_ad.neighbors.graph import read_only
+from sparse_ad.runtime.compiling import kernel
+from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store
+
+FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
+
+
+@kernel
+def _project(block: Array, shift: Array, factor: Array, matrix: Array, out: Array) -> None:
+    """``((block - shift) * factor) @ matrix``, in one order of summation, which BLAS does not promise."""
+    (n, width), columns = block.shape, matrix.shape[1]
+    rows, sums = np.empty((4, width), np.float32), np.empty((4, columns), np.float32)
+    for first in range(0, n, 4):
+        for slot in range(4):
+            row = np.uint64(min(first + slot, n - 1))
+            for feature in range(width):
+                rows[slot, feature] = min(
+                    max((block[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
+                )
+        for column in range(0, columns, 2 * LANES):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0, sums)
+            for feature in range(width):
+                low, high = load(matrix, feature * columns + column), load(matrix, feature * columns + column + LANES)
+                a, b = splat(rows[0, feature], sums), splat(rows[1, feature], sums)
+                c, d = splat(rows[2, feature], sums), splat(rows[3, feature], sums)
+                a0, a1 = multiply_add(a, low, a0), multiply_add(a, high, a1)
+                b0, b1 = multiply_add(b, low, b0), multiply_add(b, high, b1)
+                c0, c1 = multiply_add(c, low, c0), multiply_add(c, high, c1)
+                d0, d1 = multiply_add(d, low, d0), multiply_add(d, high, d1)
+            for at, vector in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
+                store(sums, at // 2 * columns + column + at % 2 * LANES, vector)
+        for slot in range(min(4, n - first)):
+            for column in range(out.shape[1]):
+                out[first + slot, column] = sums[slot, column]
+
+
+class Projection(NamedTuple):
+    """``(x - centre) @ matrix``."""
+
+    centre: Array  # (n_features,)
+    matrix: Array  # (n_features, n_directions), float32
+
+    def apply(self, block: Any, shift: Any = 0.0, factor: Any = 1.0) -> Array:
+        """Of the rows ``(block - shift) * factor``; sparse rows take neither."""
+        if sparse.issparse(block):
+            return (block @ self.matrix - self.centre @ self.matrix).astype(np.float32)
+        block = np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+        matrix = np.pad(np.ascontiguousarray(self.matrix), ((0, 0), (0, -self.matrix.shape[1] % (2 * LANES))))
+        out, factor = np.empty((len(block), self.matrix.shape[1]), np.float32), np.full(len(matrix), factor, np.float64)
+        _project(read_only(block), shift + self.centre / factor, factor, matrix, out)
+        return out
