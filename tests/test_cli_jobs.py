@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from sparse_ad import AlternatingDiffusion
+from sparse_ad import AlternatingDiffusion, cli
 from sparse_ad.datasets import loops
 from sparse_ad.runtime.limits import parse_size
 
@@ -81,6 +81,20 @@ def test_a_stopped_job_resumes(how, tmp_path):
     assert "neighbours (b.h5" in rerun or "resumed: graph of b.h5" in rerun
     assert is_the_plain_result()
     assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_a_signal_that_lands_in_a_destructor_still_stops_the_job():
+    class Unlucky:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def job():
+        Unlucky()
+        for _ in range(500):
+            time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt), cli._ending_cleanly():
+        job()
 
 
 def test_a_disk_that_takes_no_more(tmp_path):

@@ -9,6 +9,7 @@ import gc
 import io
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,11 +50,18 @@ def _ending_cleanly() -> Iterator[None]:
     def interrupt(number: int, _: Any) -> NoReturn:
         raise KeyboardInterrupt(number)
 
-    before = signal.signal(signal.SIGTERM, interrupt)
+    def try_again(lost: Any) -> None:
+        """An interruption is dropped if it lands in a destructor, or in a callback from the compiler."""
+        if not isinstance(lost.exc_value, KeyboardInterrupt):
+            return hook(lost)
+        threading.Timer(0.05, signal.raise_signal, lost.exc_value.args or [signal.SIGINT]).start()
+
+    before, hook, sys.unraisablehook = signal.signal(signal.SIGTERM, interrupt), sys.unraisablehook, try_again
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+        sys.unraisablehook = hook
 
 
 def main(argv: Sequence[str] | None = None) -> int:
