@@ -76,6 +76,7 @@ def geometry_state(geometry: Geometry) -> dict[str, Any]:
         "unit": geometry.unit,
         "scaling": scaling and {"shift": scaling.shift, "factor": scaling.factor, "knots": scaling.knots},
         "projection": projection and projection._asdict(),
+        "thrifty": geometry.is_thrifty,
     }
 
 
@@ -86,7 +87,7 @@ def restore_geometry(state: dict[str, Any]) -> Geometry:
         (width, _), kind = projection.matrix.shape, projection.matrix.dtype
         shapes = {array.shape for array in (projection.centre, *((scaling.shift, scaling.factor) if scaling else ()))}
         _require(shapes == {(width,)} and kind == np.float32, "a projection has the wrong size")
-    return Geometry(state["metric"], state["sparse"], scaling, state["unit"], projection)
+    return Geometry(state["metric"], state["sparse"], scaling, state["unit"], projection, state["thrifty"])
 
 
 def _view_state(fit: Fit, view: int) -> dict[str, Any]:

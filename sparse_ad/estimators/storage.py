@@ -101,7 +101,7 @@ def _upgrade_format_1(header: dict[str, Any]) -> None:
         if state and "fit" in state:
             state["fit"]["window"] = window
             for view in state["fit"]["views"]:
-                view["projection"] = None
+                view |= {"projection": None, "thrifty": False}
 
 
 def _build(archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]]) -> Savable:

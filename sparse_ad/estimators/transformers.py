@@ -74,15 +74,19 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
         One of pynndescent's names, or "precomputed" for a view given as a dense or sparse matrix of
         distances or a tuple ``(indices, distances)``.
     scale : None, "standard" or "rank"
-        Applied to each feature, and kept with the model.
+        Applied to each feature, and kept with the model. With None, ``focus`` chooses.
     bandwidth : "self-tuning" or float
         Eq. (81), or the epsilon of eq. (21).
     bandwidth_neighbor : int or None
         The neighbour whose distance is a sample's scale; by default ``n_neighbors // 2``.
     self_loops : bool
         False zeroes the kernel's diagonal.
-    exclude_window : int
-        Rows this close in order are never neighbours.
+    exclude_window : int or "auto"
+        Rows this close in order are never neighbours. "auto" finds the window of a time series, and
+        gives 0 for rows that are shuffled or merely sorted.
+    focus : bool or "auto"
+        Learn each view's metric from the other views. "auto" does so for views with a Euclidean, cosine
+        or correlation metric and a self-tuning bandwidth; True insists on two such views.
     n_steps : int
         Rounds through the views, the m of eq. (24).
     order : "average", "given" or "pairs"
@@ -90,8 +94,9 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
     refine : bool
         Add step 5: a diffusion map of the long-time ``distances``.
     robust : bool
-        Keep copies, tiny cliques and samples whose views disagree from shaping the fit, and see a
-        fragmenting graph at a coarser scale. With False every sample shapes it, as in the paper.
+        Keep copies, tiny cliques and samples whose views disagree from shaping the fit, and link the
+        pieces of a graph that falls apart. False is the paper's method: every sample shapes the fit, and
+        "auto" neither learns a metric nor finds a window.
     allow_missing : bool
         Take a row of NaN to mean that the sample lacks that view.
     view_columns : None, int or list
@@ -119,6 +124,8 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
         Samples that did not shape the fit, and were placed by extension.
     disagreement_ : array of shape (n_samples,)
         How far apart a sample's views place it, over what is usual nearby.
+    exclude_window_ : int
+        The window that was used.
     timings_ : dict
         Seconds by stage.
     metadata_ : dict
@@ -138,7 +145,9 @@ class DiffusionMap(Transformer, DiffusionModel):
         The diffusion time.
     n_neighbors : int or "auto"
         "auto" is 15 with self-tuning scales, and with a fixed bandwidth as many as the kernel reaches.
+    exclude_window : int
+        Rows this close in order are never neighbours.
 
-    The other parameters, and the attributes but for ``disagreement_``, are those of
+    The other parameters, and the attributes but for ``disagreement_`` and ``exclude_window_``, are those of
     :class:`AlternatingDiffusion`.
     """

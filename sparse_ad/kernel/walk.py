@@ -8,29 +8,56 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from sparse_ad.runtime import Runtime
-from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import LANES, load, multiply_add, prefetch, splat, store
+from sparse_ad.runtime.compiling import helper, kernel
+from sparse_ad.runtime.simd import (
+    LANES,
+    WIDE,
+    load,
+    load_like,
+    load_wide,
+    multiply_add,
+    prefetch,
+    splat,
+    splat_like,
+    splat_wide,
+    store,
+)
 
 BLOCK_ROWS = 16384
+
+
+@helper
+def _multiply_row(csr: tuple, x: Array, row: int, column: int, factor: Array, total: Array) -> Array:
+    """``total + factor * (W x)`` for one row, in as many columns as these two vectors have lanes."""
+    indptr, indices, weights = csr
+    at, end, width = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), x.shape[1]
+    even = odd = splat_like(0, total)
+    one, two = np.uint64(1), np.uint64(2)
+    while at + one < end:  # two sums hide the latency of one
+        even = multiply_add(splat_like(weights[at], total), load_like(x, indices[at] * width + column, total), even)
+        odd = multiply_add(
+            splat_like(weights[at + one], total), load_like(x, indices[at + one] * width + column, total), odd
+        )
+        at += two
+    if at < end:
+        even = multiply_add(splat_like(weights[at], total), load_like(x, indices[at] * width + column, total), even)
+    return multiply_add(multiply_add(even, splat_like(1, total), odd), factor, total)
 
 
 @kernel
 def _multiply(csr: tuple, x: Array, scale: Array, share: float, add: bool, out: Array) -> None:
     """``out = share diag(scale) W x``, or ``out +=`` that, for a block whose width is a multiple of eight."""
-    indptr, indices, weights = csr
-    width, zero = x.shape[1], splat(0, x)
+    width = x.shape[1]
     for row in range(len(out)):
-        for column in range(0, width, LANES):
-            at, end, even, odd = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), zero, zero
-            one, two = np.uint64(1), np.uint64(2)
-            while at + one < end:  # two sums hide the latency of one
-                even = multiply_add(splat(weights[at], x), load(x, indices[at] * width + column), even)
-                odd = multiply_add(splat(weights[at + one], x), load(x, indices[at + one] * width + column), odd)
-                at += two
-            if at < end:
-                even = multiply_add(splat(weights[at], x), load(x, indices[at] * width + column), even)
-            total, place = multiply_add(even, splat(1, x), odd), row * width + column
-            store(out, place, multiply_add(total, splat(share * scale[row], x), load(out, place) if add else zero))
+        for column in range(0, width - LANES, WIDE):
+            wide = load_wide(out, row * width + column) if add else splat_wide(0, x)
+            store(
+                out, row * width + column, _multiply_row(csr, x, row, column, splat_wide(share * scale[row], x), wide)
+            )
+        if width % WIDE:
+            place = (row + 1) * width - LANES
+            rest = load(out, place) if add else splat(0, x)
+            store(out, place, _multiply_row(csr, x, row, width - LANES, splat(share * scale[row], x), rest))
 
 
 @kernel

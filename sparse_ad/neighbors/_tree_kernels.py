@@ -10,12 +10,15 @@ from numpy import ndarray as Array
 
 from sparse_ad.runtime.compiling import helper, kernel
 from sparse_ad.runtime.simd import (
+    least_lane,
     less_bits,
     load,
+    load_wide,
     lowest_bit,
     multiply_add,
     prefetch,
     splat,
+    splat_wide,
     store,
     subtract,
     where_less,
@@ -27,10 +30,9 @@ LLOYD_STEPS = 3
 
 
 @helper
-def _add_squares(value: float, low: Array, high: Array, sum_low: Array, sum_high: Array, like: Array) -> tuple:
-    query = splat(value, like)
-    low, high = subtract(low, query), subtract(high, query)
-    return multiply_add(low, low, sum_low), multiply_add(high, high, sum_high)
+def _add_square(value: float, lanes: Array, total: Array, like: Array) -> Array:
+    difference = subtract(lanes, splat_wide(value, like))
+    return multiply_add(difference, difference, total)
 
 
 @helper
@@ -38,32 +40,31 @@ def _tile_distances(points: Array, rows: Array, first: int, stop: int, tiles: Ar
     """Fill four rows of ``out`` for ``rows[first:first + 4]``; past ``stop`` the last row repeats."""
     a, b = np.uint64(rows[first]), np.uint64(rows[min(first + 1, stop - 1)])
     c, d = np.uint64(rows[min(first + 2, stop - 1)]), np.uint64(rows[min(first + 3, stop - 1)])
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0, out)
-    at = tile * points.shape[1] * TILE
-    for feature in range(points.shape[1]):
-        low, high = load(tiles, at), load(tiles, at + 8)
-        a0, a1 = _add_squares(points[a, feature], low, high, a0, a1, out)
-        b0, b1 = _add_squares(points[b, feature], low, high, b0, b1, out)
-        c0, c1 = _add_squares(points[c, feature], low, high, c0, c1, out)
-        d0, d1 = _add_squares(points[d, feature], low, high, d0, d1, out)
-        at += TILE
-    store(out, 0, a0)
-    store(out, 8, a1)
-    store(out, 16, b0)
-    store(out, 24, b1)
-    store(out, 32, c0)
-    store(out, 40, c1)
-    store(out, 48, d0)
-    store(out, 56, d1)
+    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat_wide(0, out)
+    width, one = np.uint64(points.shape[1]), np.uint64(1)
+    at, feature = tile * points.shape[1] * TILE, np.uint64(0)
+    while feature < width:  # two sums for each query hide the latency of one
+        lanes = load_wide(tiles, at)
+        a0, b0 = _add_square(points[a, feature], lanes, a0, out), _add_square(points[b, feature], lanes, b0, out)
+        c0, d0 = _add_square(points[c, feature], lanes, c0, out), _add_square(points[d, feature], lanes, d0, out)
+        feature += one
+        if feature == width:
+            break
+        lanes = load_wide(tiles, at + TILE)
+        a1, b1 = _add_square(points[a, feature], lanes, a1, out), _add_square(points[b, feature], lanes, b1, out)
+        c1, d1 = _add_square(points[c, feature], lanes, c1, out), _add_square(points[d, feature], lanes, d1, out)
+        at, feature = at + 2 * TILE, feature + one
+    ones = splat_wide(1, out)
+    store(out, 0, multiply_add(a0, ones, a1))
+    store(out, TILE, multiply_add(b0, ones, b1))
+    store(out, 2 * TILE, multiply_add(c0, ones, c1))
+    store(out, 3 * TILE, multiply_add(d0, ones, d1))
 
 
 @helper
 def _nearest_lane(distances: Array, row: int) -> int:
-    best, least = 0, distances[row, 0]
-    for lane in range(1, TILE):
-        if distances[row, lane] < least:
-            best, least = lane, distances[row, lane]
-    return best
+    lanes = load_wide(distances, row * TILE)
+    return lowest_bit(~less_bits(splat_wide(least_lane(lanes), distances), lanes))
 
 
 @helper
@@ -177,9 +178,7 @@ def _scan_leaf(queries: Array, active: Array, count: int, leaf: int, tree: tuple
             _tile_distances(queries, active, first, count, tiles, tile, scratch)
             for slot in range(min(4, count - first)):
                 query = active[first + slot]
-                radius = splat(best[query, k], best)
-                closer = less_bits(load(scratch, slot * TILE), radius)
-                closer |= less_bits(load(scratch, slot * TILE + 8), radius) << 8
+                closer = less_bits(load_wide(scratch, slot * TILE), splat_wide(best[query, k], best))
                 while closer:
                     lane = lowest_bit(closer)
                     closer &= closer - 1
@@ -219,7 +218,7 @@ def search(
     active, bounds = np.empty((max_depth, most), np.int32), np.empty((max_depth, most, TILE), np.float32)
     level_node, level_count = np.empty(max_depth, np.int64), np.empty(max_depth, np.int64)
     pending, pivot_distances = np.empty(max_depth, np.int64), np.empty((max_depth, TILE), np.float32)
-    state, own_bars, zero = (best, best_ids, k, scratch), (positions, groups, window, own), splat(0, best)
+    state, own_bars, zero = (best, best_ids, k, scratch), (positions, groups, window, own), splat_wide(0, best)
     shrink = np.float32(reach * reach)
 
     for batch in range(len(batches) - 1):
@@ -279,16 +278,15 @@ def search(
                         break
                     active[depth, slot] = query = chosen[slot]
                     nearest = _nearest_lane(scratch, slot % 4)
-                    least, entry = splat(scratch[slot % 4, nearest], best), splat(entry_bounds[slot], best)
-                    for half in range(0, TILE, 8):
-                        # Distance to the plane midway between the nearest centre and each other one.
-                        excess = subtract(load(scratch, slot % 4 * TILE + half), least)
-                        plane = multiply_add(excess, load(plane_scales, (cell * TILE + nearest) * TILE + half), zero)
-                        # The larger of this and the parent's bound is safe; their sum, as at right angles, is sharper.
-                        plane = multiply_add(plane, plane, entry if reach < 1 else zero)
-                        plane = where_less(plane, entry, entry, plane)
-                        store(bounds, (depth * most + slot) * TILE + half, plane)
-                        pending[depth] |= less_bits(plane, splat(shrink * best[query, k], best)) << half
+                    least, entry = splat_wide(scratch[slot % 4, nearest], best), splat_wide(entry_bounds[slot], best)
+                    # Distance to the plane midway between the nearest centre and each other one.
+                    excess = subtract(load_wide(scratch, slot % 4 * TILE), least)
+                    plane = multiply_add(excess, load_wide(plane_scales, (cell * TILE + nearest) * TILE), zero)
+                    # The larger of this and the parent's bound is safe; their sum, as at right angles, is sharper.
+                    plane = multiply_add(plane, plane, entry if reach < 1 else zero)
+                    plane = where_less(plane, entry, entry, plane)
+                    store(bounds, (depth * most + slot) * TILE, plane)
+                    pending[depth] |= less_bits(plane, splat_wide(shrink * best[query, k], best))
 
         for query in range(size):
             row = out_rows[start + query]

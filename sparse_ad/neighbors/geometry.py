@@ -85,6 +85,7 @@ class Geometry:
     scaling: Scaling | None = None
     unit: float = 1.0  # one unit of distance between points, in the user's (scaled) units
     projection: Projection | None = None  # the learned metric, applied last
+    is_thrifty: bool = True  # False for models of format 1, whose answers came from a more thorough search
 
     @classmethod
     def learn(cls, data: Any, rows: np.ndarray, metric: str, scale: str | None, runtime: Runtime) -> "Geometry":
@@ -193,7 +194,7 @@ class Geometry:
         if self.metric == "precomputed":
             return PrecomputedIndex(points, rows, seed, runtime)
         is_euclidean = self.metric in (*_ANGULAR, "sqeuclidean")
-        return build_index(points, "euclidean" if is_euclidean else self.metric, seed, runtime)
+        return build_index(points, "euclidean" if is_euclidean else self.metric, seed, runtime, self.is_thrifty)
 
     def in_metric(self, graph: Graph) -> Graph:
         """Turn an index's distances into the metric's, in place."""

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store
+from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, splat_wide, store
 
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
 
@@ -25,18 +25,16 @@ def _project(block: Array, shift: Array, factor: Array, matrix: Array, out: Arra
                 rows[slot, feature] = min(
                     max((block[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
                 )
-        for column in range(0, columns, 2 * LANES):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0, sums)
+        for column in range(0, columns, WIDE):
+            a = b = c = d = splat_wide(0, sums)
             for feature in range(width):
-                low, high = load(matrix, feature * columns + column), load(matrix, feature * columns + column + LANES)
-                a, b = splat(rows[0, feature], sums), splat(rows[1, feature], sums)
-                c, d = splat(rows[2, feature], sums), splat(rows[3, feature], sums)
-                a0, a1 = multiply_add(a, low, a0), multiply_add(a, high, a1)
-                b0, b1 = multiply_add(b, low, b0), multiply_add(b, high, b1)
-                c0, c1 = multiply_add(c, low, c0), multiply_add(c, high, c1)
-                d0, d1 = multiply_add(d, low, d0), multiply_add(d, high, d1)
-            for at, vector in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
-                store(sums, at // 2 * columns + column + at % 2 * LANES, vector)
+                lanes = load_wide(matrix, feature * columns + column)
+                a = multiply_add(splat_wide(rows[0, feature], sums), lanes, a)
+                b = multiply_add(splat_wide(rows[1, feature], sums), lanes, b)
+                c = multiply_add(splat_wide(rows[2, feature], sums), lanes, c)
+                d = multiply_add(splat_wide(rows[3, feature], sums), lanes, d)
+            for slot, total in enumerate((a, b, c, d)):
+                store(sums, slot * columns + column, total)
         for slot in range(min(4, n - first)):
             for column in range(out.shape[1]):
                 out[first + slot, column] = sums[slot, column]
@@ -53,7 +51,7 @@ class Projection(NamedTuple):
         if sparse.issparse(block):
             return (block @ self.matrix - self.centre @ self.matrix).astype(np.float32)
         block = np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
-        matrix = np.pad(np.ascontiguousarray(self.matrix), ((0, 0), (0, -self.matrix.shape[1] % (2 * LANES))))
+        matrix = np.pad(np.ascontiguousarray(self.matrix), ((0, 0), (0, -self.matrix.shape[1] % WIDE)))
         out, factor = np.empty((len(block), self.matrix.shape[1]), np.float32), np.full(len(matrix), factor, np.float64)
         _project(read_only(block), shift + self.centre / factor, factor, matrix, out)
         return out

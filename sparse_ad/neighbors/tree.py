@@ -1,7 +1,6 @@
 """Euclidean neighbours through a k-means tree: exact where that is cheap, else to a measured recall."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,22 +12,28 @@ from sparse_ad.runtime import Runtime
 
 TARGET_RECALL = 0.975
 CHEAP_PAIRS = 256  # comparing fewer pairs a row than this saves no time worth a lost neighbour
+FREE_PAIRS = 1.5e8  # nor does comparing fewer than this in all
+RECALL_PER_DOUBLING = 0.07  # of the work beyond that
 PROBES = 256  # rows on which recall is measured
 EXACT_ROWS, EXACT_FEATURES = 5000, 4  # at or below either, the search is exact
 
 
-class Effort(NamedTuple):
-    reach: float  # the share of the k-th distance within which other cells are searched
-    pairs_per_row: float
+def needed_recall(pairs_per_row: float, free_pairs: float) -> float:
+    """The recall that an embedding is given at this cost. It falls steadily, which bounds the work for each row.
+
+    Where neighbours are dear to find, the dimension is high, and the next nearest are then almost as near.
+    """
+    return TARGET_RECALL - RECALL_PER_DOUBLING * max(0.0, np.log2(pairs_per_row / max(CHEAP_PAIRS, free_pairs)))
 
 
 class TreeIndex:
-    """Search among C-contiguous float32 ``points``."""
+    """Search among C-contiguous float32 ``points``. A thrifty search gives up recall as its cost rises."""
 
-    def __init__(self, points: np.ndarray, seed: int, runtime: Runtime) -> None:
+    def __init__(self, points: np.ndarray, seed: int, runtime: Runtime, is_thrifty: bool = False) -> None:
+        self.is_thrifty = is_thrifty
         self.points, self.seed, self.runtime = read_only(points), seed, runtime
         self.tree = build_tree(self.points, seed, runtime)
-        self._query_efforts: dict[int, Effort] = {}
+        self._query_efforts: dict[int, float] = {}
 
     @cached_property
     def _rows_and_homes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -36,11 +41,14 @@ class TreeIndex:
         homes = np.repeat(np.arange(len(leaf_tiles) - 1, dtype=np.int32), np.diff(leaf_tiles) * TILE)
         return members[members >= 0], homes[members >= 0]
 
-    def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS, recall: float = TARGET_RECALL) -> Effort:
-        """The least reach at which a sample of rows gets the share ``recall`` of its exact neighbours."""
+    def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS, free: float = FREE_PAIRS) -> float:
+        """The least reach at which a sample of rows gets enough of its exact neighbours.
+
+        The reach is the share of the k-th distance within which other cells are searched.
+        """
         n, width = self.points.shape
         if n <= exact_rows or width <= EXACT_FEATURES:
-            return Effort(1.0, 0.0)
+            return 1.0
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
         rows, homes = (array[probes] for array in self._rows_and_homes)
         bars = (*kernel_bars(barrier), rows)
@@ -54,16 +62,20 @@ class TreeIndex:
 
             return found.distances, sum(self.runtime.blocks(run, PROBES, PROBES // 4)) / PROBES
 
-        exact, pairs = probe(1.0)
-        enough, too_little = Effort(1.0, pairs), 1 / 32
+        exact, enough, too_little = probe(1.0)[0], 1.0, 1 / 32
         for _ in range(6):
-            reach = float(np.sqrt(enough.reach * too_little))
+            reach = float(np.sqrt(enough * too_little))
             distances, pairs = probe(reach)
-            if pairs >= CHEAP_PAIRS and np.mean(distances <= exact[:, -1:]) >= recall:
-                enough = Effort(reach, pairs)
+            if pairs >= CHEAP_PAIRS and np.mean(distances <= exact[:, -1:]) >= (
+                needed_recall(pairs, free / n) if self.is_thrifty else TARGET_RECALL
+            ):
+                enough = reach
             else:
                 too_little = reach
         return enough
+
+    def graph(self, k: int, barrier: Barrier) -> Graph:
+        return self.graph_at(self.effort(k, barrier), k, barrier)
 
     def graph_at(self, reach: float, k: int, barrier: Barrier, asked: np.ndarray | None = None) -> Graph:
         """The graph, in which only the rows that the mask ``asked`` marks are filled in, if there is one."""
@@ -88,7 +100,7 @@ class TreeIndex:
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192
         )
         rows = np.argsort(homes, kind="stable").astype(np.int32)
-        return self._search(points, rows, homes[rows], k, None, self._query_efforts[k].reach)
+        return self._search(points, rows, homes[rows], k, None, self._query_efforts[k])
 
     def _search(
         self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float

@@ -76,8 +76,8 @@ def _add_excluded(page: Page, model: Any, ids: np.ndarray | None) -> None:
     rows = rows[np.argsort(-model.disagreement_[rows], kind="stable")[:_MOST_LISTED]]
     page.heading("Excluded samples")
     page.paragraph(
-        "A sample is kept from shaping the fit if it repeats another, lacks a view, sits in a tiny clique, has views "
-        f"that disagree, or is thinned out of very dense data. These {len(rows)} have the views that disagree most."
+        "A sample is kept from shaping the fit if it repeats another, lacks a view, sits in a tiny clique, or has "
+        f"views that disagree. These {len(rows)} have the views that disagree most."
     )
     labels = rows if ids is None else np.asarray(ids)[rows]
     scores = (f"{score:.2f}" for score in model.disagreement_[rows])

@@ -1,4 +1,4 @@
-"""Eight-lane vectors for Numba kernels, as portable LLVM vector types.
+"""Vectors of eight or sixteen lanes for Numba kernels, as portable LLVM vector types.
 
 LLVM does not find these forms by itself in loops that gather rows or keep several sums in
 registers. Arrays must be C-contiguous, and offsets count elements from their start.
@@ -16,67 +16,94 @@ from numba.extending import models, register_model
 
 from sparse_ad.runtime.compiling import IS_INTERPRETED
 
-LANES = 8
+LANES, WIDE = 8, 16  # a wide vector is one register with AVX-512, and two without
 
 
 def _intrinsic(in_numpy: Callable[..., Any]) -> Callable[[Any], Any]:
     return lambda typing_function: in_numpy if IS_INTERPRETED else extending.intrinsic(typing_function)
 
 
-def _lanes(array: np.ndarray, offset: int) -> np.ndarray:
-    return array.reshape(-1)[int(offset) : int(offset) + LANES]
+def _lanes(array: np.ndarray, offset: int, lanes: int = LANES) -> np.ndarray:
+    return array.reshape(-1)[int(offset) : int(offset) + lanes]
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
     array_type = signature.args[0]
     array = context.make_array(array_type)(context, builder, arguments[0])
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
     if context.enable_boundscheck:
-        for index in (offset, builder.add(offset, offset.type(LANES - 1))):
+        for index in (offset, builder.add(offset, offset.type(lanes - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
-    vector = context.get_value_type(Vector(array_type.dtype))
+    vector = context.get_value_type(Vector(array_type.dtype, lanes))
     return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+
+
+def _load(vector: Vector, signature: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, vector.lanes), align=1)
+
+    return (vector(*signature), generate) if signature[0].layout == "C" else None
 
 
 @_intrinsic(lambda array, offset: _lanes(array, offset).copy())
 def load(_: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=1)
-
-    return (Vector(array.dtype)(array, offset), generate) if array.layout == "C" else None
+    return _load(Vector(array.dtype), (array, offset))
 
 
-@_intrinsic(lambda array, offset, vector: np.copyto(_lanes(array, offset), vector))
+@_intrinsic(lambda array, offset: _lanes(array, offset, WIDE).copy())
+def load_wide(_: Any, array: Any, offset: Any) -> Any:
+    return _load(Vector(array.dtype, WIDE), (array, offset))
+
+
+@_intrinsic(lambda array, offset, vector: _lanes(array, offset, len(vector)).copy())
+def load_like(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    return _load(vector, (array, offset, vector))
+
+
+@_intrinsic(lambda array, offset, vector: np.copyto(_lanes(array, offset, len(vector)), vector))
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+        builder.store(arguments[2], _address(context, builder, signature, arguments, vector.lanes), align=1)
 
     return (types.void(array, offset, vector), generate) if array.layout == "C" else None
 
 
-@_intrinsic(lambda value, like: np.full(LANES, value, like.dtype))
-def splat(_: Any, value: Any, like: Any) -> Any:
-    """``value`` in every lane, in the element type of the array ``like``."""
-
+def _splat(vector: Vector, value: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalar = context.cast(builder, arguments[0], value, like.dtype)
-        blank = ir.Constant(context.get_value_type(signature.return_type), None)
+        scalar = context.cast(builder, arguments[0], value, vector.dtype)
+        blank = ir.Constant(context.get_value_type(vector), None)
         first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
 
-    return Vector(like.dtype)(value, like), generate
+    return vector(value, like), generate
+
+
+@_intrinsic(lambda value, array: np.full(LANES, value, array.dtype))
+def splat(_: Any, value: Any, array: Any) -> Any:
+    """``value`` in every lane, in the element type of ``array``."""
+    return _splat(Vector(array.dtype), value, array)
+
+
+@_intrinsic(lambda value, array: np.full(WIDE, value, array.dtype))
+def splat_wide(_: Any, value: Any, array: Any) -> Any:
+    return _splat(Vector(array.dtype, WIDE), value, array)
+
+
+@_intrinsic(lambda value, vector: np.full_like(vector, value))
+def splat_like(_: Any, value: Any, vector: Any) -> Any:
+    return _splat(vector, value, vector)
 
 
 @_intrinsic(np.subtract)
@@ -90,7 +117,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = arguments[0].type
-        name = f"llvm.fmuladd.v{LANES}f{a.dtype.bitwidth}"
+        name = f"llvm.fmuladd.v{a.lanes}f{a.dtype.bitwidth}"
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
         return builder.call(function, arguments)
 
@@ -105,14 +132,27 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return then(a, b, then, otherwise), generate
 
 
-@_intrinsic(lambda a, b: int(np.packbits(a < b, bitorder="little")[0]))
+@_intrinsic(lambda a, b: int((a < b) @ 2 ** np.arange(len(a))))
 def less_bits(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where lane i of ``a`` is below that of ``b``."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(LANES)), ir.IntType(64))
+        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(a.lanes)), ir.IntType(64))
 
     return types.int64(a, b), generate
+
+
+@_intrinsic(np.min)
+def least_lane(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        least, word, step = arguments[0], ir.IntType(32), vector.lanes
+        while step := step // 2:
+            swap = ir.Constant(ir.VectorType(word, vector.lanes), [lane ^ step for lane in range(vector.lanes)])
+            other = builder.shuffle_vector(least, least, swap)
+            least = builder.select(builder.fcmp_ordered("<", other, least), other, least)
+        return builder.extract_element(least, word(0))
+
+    return vector.dtype(vector), generate
 
 
 @_intrinsic(lambda bits: int(bits & -bits).bit_length() - 1)

@@ -141,7 +141,7 @@ class MultilevelSolver:
         """Iterate until the estimated angle of each wanted vector is below ``tolerance``."""
         for _ in range(patience):
             # A vector whose eigenvalue lies close to those outside the block needs a smaller residual.
-            separation = np.clip(1 - self.gaps[: self.count] / max(self.gaps[-1], 1e-300), 0.05, 1)
+            separation = np.clip(1 - self.gaps[: self.count] / max(self.gaps[-1], 1e-300), 0.2, 1)
             if self.rank >= self.count and (self.errors <= np.maximum(tolerance * separation, 3e-8)).all():
                 return True
             if self.rank < min(self.width, self.n - 1):

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.inputs.rows import block_rows, read_rows
+from sparse_ad.inputs.rows import block_rows, read_rows, some_rows
 from sparse_ad.runtime import Runtime
 
 ANOMALY = 0.2  # of the rows
-FIRST_COLUMNS = 4  # a few columns already tell most rows apart
+FEW_COLUMNS = 8  # a few columns already tell most rows apart
 
 
 def _hash_rows(block: Any, seed: int) -> np.ndarray:
@@ -25,11 +25,11 @@ def _hash_rows(block: Any, seed: int) -> np.ndarray:
     return mixed.sum(axis=1)
 
 
-def _hash_view(data: Any, rows: np.ndarray, columns: slice, seed: int, runtime: Runtime) -> np.ndarray:
+def _hash_view(data: Any, rows: np.ndarray, columns: Any, seed: int, runtime: Runtime) -> np.ndarray:
     def run(part: slice) -> np.ndarray:
         return _hash_rows(read_rows(data, rows[part])[:, columns], seed)
 
-    return np.concatenate(runtime.blocks(run, len(rows), block_rows(data)))
+    return np.concatenate([np.empty(0, np.uint64), *runtime.blocks(run, len(rows), block_rows(data))])
 
 
 def _repeated(hashes: np.ndarray) -> np.ndarray:
@@ -45,13 +45,22 @@ def _counts(hashes: np.ndarray) -> np.ndarray:
     return counts[kinds]
 
 
+def _varied_columns(data: Any, rows: np.ndarray) -> Any:
+    """The columns with the most distinct values. The first may well be the blank edge of an image."""
+    if sparse.issparse(data):
+        return slice(None)
+    ordered = np.sort(read_rows(data, rows[some_rows(len(rows), 64)]), axis=0)
+    return np.argsort(-(ordered[1:] != ordered[:-1]).sum(axis=0), kind="stable")[:FEW_COLUMNS]
+
+
 def stand_ins(views: list[Any], rows: np.ndarray, n_neighbors: int, at_random: bool, runtime: Runtime) -> np.ndarray:
     """For each of ``rows``, the one that stands for its block of copies: the first, or a random one.
 
     In discrete data rows also coincide by chance, and how often they do is the very evidence of
     something common. So a block counts only if it makes up most of its ties in some view.
     """
-    if not _repeated(_hash_view(views[0], rows, slice(FIRST_COLUMNS), 0, runtime)).any():
+    suspects = _repeated(_hash_view(views[0], rows, _varied_columns(views[0], rows), 0, runtime))
+    if not _repeated(_hash_view(views[0], rows[suspects], slice(None), 0, runtime)).any():
         return rows
     joint, ties = np.zeros(len(rows), np.uint64), np.full(len(rows), len(rows))
     for seed, view in enumerate(views):

@@ -16,6 +16,7 @@ from sparse_ad.runtime.simd import LANES
 from sparse_ad.solver.spectrum import Spectrum
 
 THRESHOLD = 6.0  # times the mismatch that is usual nearby; on a line, 3 standard deviations are 5.7
+SURROUNDED = 4.0  # a whole neighbourhood with this score is as unlikely as one sample at the threshold
 FLOOR = 0.01  # mismatches below this share of the embedding's size are all alike
 HARMLESS = 0.1  # flagged samples that hold less of the summed squared mismatch than this bend nothing
 
@@ -82,9 +83,9 @@ class Disagreement(NamedTuple):
         if np.sum(mismatch[rows] ** 2) < HARMLESS * np.sum(mismatch**2):
             return rows[:0]
         # The rest of a frozen block goes too: those few agree only by chance, and would still distort the walk.
-        flags = (scores > THRESHOLD).astype(np.float64)
-        is_surrounded = [_means(walk, flags, operator.runtime) > 0.5 for walk in operator.walks]
-        rows = np.flatnonzero(flags + np.any(is_surrounded, axis=0))
+        logs = np.log(np.maximum(scores, 1), dtype=np.float64)
+        is_surrounded = [_means(walk, logs, operator.runtime) > np.log(SURROUNDED) for walk in operator.walks]
+        rows = np.flatnonzero((scores > THRESHOLD) | np.any(is_surrounded, axis=0))
         return rows[np.argsort(-scores[rows], kind="stable")]
 
     def of_others(self, steps: list[sparse.csr_array]) -> Array:

@@ -23,9 +23,10 @@ from sparse_ad.solver.aggregates import members_by_label, summed_graph
 
 LEAK = 0.3  # a set of samples is a piece once less than this share of its steps leaves it
 WEAKEST_LINKS = 0.01  # the share of steps that take a link, between pieces that had no contact at all
+CLUMP = 0.4  # pieces this much nearer to each other than to the rest are parts of one
 SIDES = 1.5  # a piece's scale reaches this many pieces of the usual size, so both sides of a chain
 BEYOND = 0.3  # the weight of the next piece, which mends a chain that chance has broken
-LISTED, MOST_LISTED = 2**15, 64  # members that stand for the pieces in the search: in all, and for one piece
+LISTED, MOST_LISTED = 2**19, 64  # values that stand for the pieces in the search, and members for one piece
 
 
 @kernel
@@ -41,21 +42,8 @@ def _find_partners(csr: tuple, sizes: Array, limit: float, partners: Array, star
         partners[node] = partner if total > limit * sizes[node] else node
 
 
-def find_pieces(operator: Operator, components: Array, count: int) -> Array:
-    """Label each sample with its piece.
-
-    If there are more than ``count`` connected components, those of the usual size are pieces as they stand.
-    """
-    sizes = np.bincount(components)[components]
-    is_whole = (sizes <= 1.5 * np.quantile(sizes, 0.25)) & (components.max() > count) & (sizes * count < len(sizes))
-    if is_whole.all():
-        return components
-    labels = np.where(is_whole, -1 - components, _tight_sets(operator))
-    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
-
-
-def _tight_sets(operator: Operator) -> Array:
-    """Labels of sets of samples, which are merged for as long as they leak."""
+def find_pieces(operator: Operator) -> Array:
+    """Label each sample with its piece, by merging sets of samples for as long as they leak."""
     runtime, walks = operator.runtime, sorted(operator.walks, key=lambda walk: walk.degree.sum())
 
     def merged(csr: tuple, sizes: Array, limit: float) -> Array:
@@ -90,15 +78,16 @@ class Links:
             summed_graph([walk.csr], [1 / walk.degree], labels, problem.runtime) for walk in core.operator.walks
         ]
         leak = max(WEAKEST_LINKS, np.mean([flows.sum() for flows in self.present]) / len(labels))
+        self.nearest = [self._nearest_pieces(view) for view in problem.views]
         self.added = [
-            (self._even_flows(view, leak) - present).maximum(0)
-            for view, present in zip(problem.views, self.present, strict=True)
+            (self._even_flows(*nearest, leak) - present).maximum(0)
+            for nearest, present in zip(self.nearest, self.present, strict=True)
         ]
 
     def _nearest_pieces(self, view: View) -> tuple[Array, Array, Array]:
         """Pairs of near pieces with their least distance, sorted by the first piece and then by distance."""
         count, problem = len(self.sizes), self.problem
-        listed = int(np.clip(LISTED // count, 4, MOST_LISTED))
+        listed = int(np.clip(LISTED // (count * min(view.data.shape[1], 1024)), 4, MOST_LISTED))
         places = np.arange(len(self.members)) - np.repeat(self.bounds[:-1], self.sizes)
         targets, probes = self.members[places < listed], self.members[places < min(listed, 8)]
         # The learned metric parts the pieces, but it is the view's own that says which lie side by side.
@@ -135,9 +124,8 @@ class Links:
             )
         return sums / self.sizes[:, None].astype(np.float32)
 
-    def _even_flows(self, view: View, leak: float) -> sparse.csr_array:
+    def _even_flows(self, first: Array, second: Array, distances: Array, leak: float) -> sparse.csr_array:
         """Flows under which a walk crosses each piece in a time that matches its size: eq. (81) among pieces."""
-        first, second, distances = self._nearest_pieces(view)
         count, sizes, usual = len(self.sizes), self.sizes, self.sizes.mean()
         # Neighbours are counted by size, so that splinters do not stand in for a piece's two sides.
         counted = np.minimum(sizes[second] / usual, 1)
@@ -155,6 +143,18 @@ class Links:
         weights = weights / np.sqrt(totals[first] * totals[second])
         flows = 2 * np.minimum(usual**2 / (sizes[first] + sizes[second]), np.minimum(sizes[first], sizes[second]))
         return sparse.csr_array((2 * leak * weights * flows, (first, second)), (count, count))
+
+    def clumps(self, components: Array) -> Array:
+        """For each connected component, whether its pieces lie far closer to each other than to any outside it."""
+        owners, count = components[self.members[self.bounds[:-1]]], components.max() + 1
+        is_clump = np.ones(count, bool)
+        for first, second, distances in self.nearest:
+            inside, within, across = owners[first] == owners[second], np.zeros(count), np.full(count, np.inf)
+            pieces, nearest = np.unique(first[inside], return_index=True)
+            np.maximum.at(within, owners[pieces], distances[inside][nearest])
+            np.minimum.at(across, owners[first[~inside]], distances[~inside])
+            is_clump &= within < CLUMP * across
+        return is_clump
 
     def gains(self, functions: Array) -> Array:
         """For each column, how many times faster it would mix between pieces through the links than it does now."""

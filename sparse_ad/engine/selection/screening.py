@@ -11,7 +11,7 @@ from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.selection import shape
 from sparse_ad.engine.selection.disagreement import Disagreement
 from sparse_ad.engine.selection.outliers import gross_outliers
-from sparse_ad.engine.selection.pieces import Links, find_pieces
+from sparse_ad.engine.selection.pieces import LEAK, Links, find_pieces
 from sparse_ad.operators import PairsOperator
 from sparse_ad.solver import Spectrum, default_tolerance, solve, start_solver
 from sparse_ad.solver.coarse import CoarseLevel
@@ -106,10 +106,10 @@ class _Screening:
         # A sparse graph from the user cannot be searched again, and a fixed bandwidth fixes the scale.
         can_link = all(view.can_search_subsets and not view.settings.epsilon for view in self.problem.views)
         if self.settings.robust and can_link and self.request.link is not False:
-            if self.request.link or self._spread() < shape.STEP_SPREAD:
-                self._link(
-                    find_pieces(self.core.operator, self.components, self.count), only_if_needed=not self.request.link
-                )
+            gap = 1 - self.solver.estimate().head(self.count + 1).values[-1]
+            is_slow = LEAST_GAIN * gap < LEAK  # or else no link could gain enough
+            if self.request.link or (is_slow and self._spread() < shape.STEP_SPREAD):
+                self._link(find_pieces(self.core.operator), only_if_needed=not self.request.link)
             for _ in range(MAX_ROUNDS):  # pieces may gather in families, which are pieces in their turn
                 enough = self.request.count if self.is_linked else self.count
                 if self.components.max() <= enough or not self._link(self.components, only_if_needed=False):
@@ -123,7 +123,12 @@ class _Screening:
         if pieces.max() <= (self.count if only_if_needed else 0):
             return False
         with self.runtime.stage("selection", "pieces"):
-            links = Links(self.problem, self.core, pieces)
+            links, components = Links(self.problem, self.core, pieces), self.components
+            if pieces.max() > components.max() > self.count:
+                is_small = np.bincount(components) * (self.count + 1) < len(components)
+                pieces = np.where((links.clumps(components) & is_small)[components], -1 - components, pieces)
+                pieces = np.unique(pieces, return_inverse=True)[1].astype(np.int32)
+                links = Links(self.problem, self.core, pieces) if pieces.max() + 1 < len(links.sizes) else links
             functions = self.solver.estimate().vectors[:, : self.count + 1] / self.core.operator.trivial[:, None]
             if only_if_needed and links.gains(functions).min() < LEAST_GAIN:
                 return False

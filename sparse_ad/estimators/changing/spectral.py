@@ -43,7 +43,7 @@ def inner_products(first: Sequence[Array], second: Sequence[Array], runtime: Run
 class SpectralDistances:
     """Exact where the eigenpairs that are left out have decayed by time ``t``.
 
-    Eigenvectors are not taken to be orthonormal: those extended to copies or past a thinned sample are not.
+    Eigenvectors are not taken to be orthonormal: those extended to samples outside the core are not.
     """
 
     def __init__(self, snapshots: list[Snapshot], t: float, runtime: Runtime) -> None:

@@ -1,4 +1,4 @@
-"""Directions in a view's features that matter, found in four ways. Each gives a matrix to multiply rows by.
+"""Directions in a view's features that matter, each set as a matrix to multiply rows by.
 
 Rows are centred float32 arrays, but for those that ``principal_axes`` takes.
 """
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray as Array
-from scipy import linalg, sparse
+from scipy import sparse
 
 RIDGE = 0.01  # of the mean variance: fainter directions are not magnified in full
+SPARE_AXES = 8
 ROUNDS, FUNCTIONS = 12, 12  # of the rough alternating diffusion whose gradients are taken
 
 
@@ -23,18 +24,24 @@ def _covariance(rows: Array) -> Array:
     return rows.T @ rows / len(rows)
 
 
+def leading_axes(covariance: Array, count: int) -> Array:
+    """The ``count`` directions of most variance, the first first."""
+    return np.linalg.eigh(covariance.astype(np.float64))[1][:, : -count - 1 : -1].astype(np.float32)
+
+
 def principal_axes(rows: Any, centre: Array, count: int) -> Array:
-    """The ``count`` directions of most variance in dense or sparse rows, the first first."""
-    n, width = rows.shape
-    if not sparse.issparse(rows) and width <= 3 * count:
-        return np.linalg.eigh(_covariance(rows - centre).astype(np.float64))[1][:, : -count - 1 : -1].astype(np.float32)
-    # Subspace iteration, from combinations of the rows.
-    scores = np.random.default_rng(0).standard_normal((n, count + 8), np.float32)
+    """The same for dense or sparse rows, by subspace iteration, which never forms their covariance."""
+
+    def combine(scores: Array) -> Array:
+        return rows.T @ scores - np.outer(centre, scores.sum(axis=0))
+
+    images = combine(np.random.default_rng(0).standard_normal((rows.shape[0], count + SPARE_AXES), np.float32))
     for _ in range(3):
-        axes = rows.T @ scores - np.outer(centre, scores.sum(axis=0))
-        axes = linalg.qr(axes, mode="economic", check_finite=False)[0]
-        scores = rows @ axes - centre @ axes
-    return axes @ np.linalg.eigh(_covariance(scores).astype(np.float64))[1][:, : -count - 1 : -1].astype(np.float32)
+        images = images / (np.linalg.norm(images.astype(np.float64), axis=0) + 1e-300)
+        variances, rotation = np.linalg.eigh(images.T @ images)
+        axes = (images @ (rotation / np.sqrt(np.maximum(variances, 1e-12)))).astype(np.float32)
+        images = combine(rows @ axes - centre @ axes)
+    return axes @ leading_axes(axes.T @ images, count)
 
 
 def canonical_directions(views: list[Array]) -> list[Array]:

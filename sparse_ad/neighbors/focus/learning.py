@@ -8,8 +8,8 @@ from numpy import ndarray as Array
 
 from sparse_ad.inputs.rows import some_rows
 from sparse_ad.neighbors.focus import directions
-from sparse_ad.neighbors.focus.pilot import BLOCKS, Pilot, proven_gain, walk_on
-from sparse_ad.neighbors.focus.units import LEARNING_WIDTH, WIDTH, ScaledSample, choose_scalings
+from sparse_ad.neighbors.focus.pilot import BLOCKS, Pilot, proven_gain, squared_reach, walk_on
+from sparse_ad.neighbors.focus.units import LEARNING_WIDTH, WIDTH, ScaledSample, choose_scalings, scales_to_try
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.neighbors.graph import Barrier
 from sparse_ad.neighbors.projection import Projection
@@ -21,11 +21,12 @@ SCALING_ROWS = 2500  # on which scalings are compared
 FEWEST_ROWS = 4 * BLOCKS
 BLIND = 2.0  # views that share fewer neighbours than this times chance show next to nothing in common
 # Learned directions stand beside a view's own with a weight of 1 for each e-fold gain in shared neighbours.
-# Views that share few neighbours need the most help, and there a gain is hard to prove. So directions that do no
-# harm get a weight of at least 1 where the views share this many times the neighbours of chance, and 0 at twice that.
-NEEDY = 16.0
+# Few rows make wide neighbourhoods, which private variables blur most, and a gain is then hard to prove. So views
+# that clearly share something get a weight of at least this over their number of rows.
+FEW_ROWS = 1400
 LEAST_WEIGHT, MOST_WEIGHT = 0.1, 3.0  # less would hardly move a neighbour, and more would hide the view's own shape
 TRIAL_WEIGHT = 1.5
+NEGLIGIBLE = 0.1  # of the squared distance between neighbours in the sample
 FAINT = 0.05  # directions with about this correlation, or less, are not magnified to a variance of one
 
 
@@ -54,7 +55,7 @@ def learn_geometries(
     most = min(len(rows), max(SCALING_ROWS, SAMPLE_VALUES // widest))
     for size in (SAMPLE_ROWS, THOROUGH_ROWS):
         sample = np.sort(np.random.default_rng(seed).choice(len(rows), min(size, most), replace=False))
-        learner = _Learner([views[view] for view in order], rows[sample], barrier.take(sample), runtime)
+        learner = _Learner([views[view] for view in order], rows[sample], len(rows), barrier.take(sample), runtime)
         geometries, is_blind = learner.run(is_last=size >= min(most, THOROUGH_ROWS))
         if not is_blind or size >= most:
             break
@@ -79,27 +80,43 @@ def _unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
 class _Learner:
     """Matrices here map a view's features, and come as a list with one for each view."""
 
-    def __init__(self, views: list[ViewToFocus], rows: Array, barrier: Barrier, runtime: Runtime) -> None:
-        self.runtime, n = runtime, len(rows)
+    def __init__(self, views: list[ViewToFocus], rows: Array, n_rows: int, barrier: Barrier, runtime: Runtime) -> None:
+        self.runtime, self.n_rows, n = runtime, n_rows, len(rows)
 
         def pilot(places: Array) -> Pilot:
             return Pilot(places, barrier.take(places), [view.seed for view in views], runtime)
 
         self.is_held_out = _held_out(barrier)
         self.everyone, self.training = pilot(np.arange(n)), pilot(np.flatnonzero(~self.is_held_out))
-        options = runtime.map(lambda view: self._scalings(view, rows), views)
-        self.samples = choose_scalings(options, pilot(some_rows(n, SCALING_ROWS)))
+        chosen = self._scalings(views, rows, pilot(some_rows(n, SCALING_ROWS)))
+        self.samples = runtime.map(
+            lambda at: ScaledSample.of(views[at].data, rows, *chosen[at], runtime),
+            range(len(views)),
+        )
         self.features = [sample.features for sample in self.samples]
         self.own = [_unit_variance(sample.features, sample.axes) for sample in self.samples]
         self.widths = [WIDTH] * len(views)
 
-    def _scalings(self, view: ViewToFocus, rows: Array) -> list[ScaledSample]:
-        given = ScaledSample.of(view.data, rows, None, view.geometry, self.runtime)
-        options = [given]
-        for scale in given.scales_to_try if view.may_rescale else ():
-            geometry = Geometry.learn(view.data, rows, view.geometry.metric, scale, self.runtime)
-            options.append(ScaledSample.of(view.data, rows, scale, geometry, self.runtime))
-        return options
+    def _scalings(self, views: list[ViewToFocus], rows: Array, pilot: Pilot) -> list[tuple[str | None, Geometry]]:
+        """Each view's scale and the geometry that has it."""
+        few, runtime = rows[some_rows(len(rows), 1000)], self.runtime
+        trials = runtime.map(
+            lambda view: scales_to_try(view.geometry.points(view.data, few, runtime)) * view.may_rescale, views
+        )
+        if not any(trials):
+            return [(None, view.geometry) for view in views]
+
+        def options(at: int) -> list[ScaledSample]:
+            data, given = views[at].data, views[at].geometry
+            scaled = [(scale, Geometry.learn(data, rows, given.metric, scale, runtime)) for scale in trials[at]]
+            return [
+                ScaledSample.of(data, rows[pilot.rows], *option, runtime, WIDTH) for option in [(None, given), *scaled]
+            ]
+
+        chosen = choose_scalings(
+            runtime.map(options, range(len(views))), pilot._replace(rows=np.arange(len(pilot.rows)))
+        )
+        return [(option.scale, option.geometry) for option in chosen]
 
     def _blend(self, *parts: tuple[float, list[Array]]) -> list[Array]:
         """Each view's own axes beside weighted learned ones, reduced to the leading principal components."""
@@ -108,9 +125,7 @@ class _Learner:
             matrix = np.hstack([self.own[view], *(np.float32(weight) * maps[view] for weight, maps in parts)])
             count = min(self.widths[view], self.features[view].shape[1])
             spread = self.features[view] @ matrix
-            return matrix @ np.linalg.eigh((spread.T @ spread).astype(np.float64))[1][:, : -count - 1 : -1].astype(
-                np.float32
-            )
+            return matrix @ directions.leading_axes(spread.T @ spread, count)
 
         return self.runtime.map(blend, range(len(self.own)))
 
@@ -157,16 +172,26 @@ class _Learner:
         gains = [proven_gain(each, plain) for each in shared]
         # Gradients favour a few leading variables, so they count only where the view's own geometry fails.
         weights = np.array([gains[0], gains[1] * (1 - np.exp(-gains[1]))])
-        is_harmless = np.clip(10 * shared[0].mean() / max(plain.mean(), 1) - 9, 0, 1)  # fades over a loss of a tenth
         is_related = np.clip(shared[0].mean() / BLIND - 1, 0, 1)
-        weights[0] = max(weights[0], is_harmless * is_related * (2 * NEEDY / max(plain.mean(), 1) - 1))
+        weights[0] = max(weights[0], is_related * min(FEW_ROWS / self.n_rows, TRIAL_WEIGHT))
         weights = np.minimum(weights, MOST_WEIGHT) * (weights >= LEAST_WEIGHT)
         if not weights.any():
             return self._unlearned(), is_blind
         learned = self._learn(
             self.everyone, self._blend(*zip(weights, (steady, gradients), strict=True)), weights[1] > 0
         )
-        return self._projected(self._blend(*zip(weights, learned, strict=True))), is_blind
+        return self._projected(self._trimmed(self._blend(*zip(weights, learned, strict=True)))), is_blind
+
+    def _trimmed(self, maps: list[Array]) -> list[Array]:
+        """Without the last components, so long as they are a negligible part of the distance between neighbours."""
+        asked, trimmed = np.arange(len(self.is_held_out)) % 16 == 0, []
+        for features, matrix, graph in zip(self.features, maps, self._graphs(self.everyone, maps, asked), strict=True):
+            points = features @ matrix
+            rest = np.cumsum(points.var(axis=0)[::-1])[::-1]
+            trimmed.append(
+                matrix[:, : max(1, np.count_nonzero(rest > NEGLIGIBLE * squared_reach(points, asked, graph)))]
+            )
+        return trimmed
 
     def _projected(self, maps: list[Array]) -> list[Geometry]:
         return [

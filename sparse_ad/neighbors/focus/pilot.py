@@ -1,7 +1,7 @@
 """Neighbour graphs on a few thousand rows, and how well the views agree on them."""
 
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
@@ -12,7 +12,6 @@ from sparse_ad.neighbors.tree import TreeIndex
 from sparse_ad.runtime import Runtime
 
 NEIGHBORS = 15
-RECALL = 0.85
 CHANCE = 0.8  # just under 1, so that a gain over mere chance is large but finite
 BLOCKS = 16  # runs of rows that are taken to err independently, which holds for time series too
 DOUBTFUL, CERTAIN = 2.5, 4.0  # standard errors, between which a gain comes to count in full
@@ -28,9 +27,11 @@ class Pilot(NamedTuple):
 
     def neighbors(self, points: Array, view: int, asked: Array | None = None) -> Array:
         """The neighbours in one view of each row, or of those that the mask ``asked`` marks; -1 if it has too few."""
-        index = TreeIndex(np.ascontiguousarray(points[self.rows], np.float32), self.seeds[view], self.runtime)
+        index = TreeIndex(
+            np.ascontiguousarray(points[self.rows], np.float32), self.seeds[view], self.runtime, is_thrifty=True
+        )
         k = min(NEIGHBORS, len(self.rows) // 8)
-        found = index.graph_at(index.effort(k, self.barrier, 1000, RECALL).reach, k, self.barrier, asked).indices
+        found = index.graph_at(index.effort(k, self.barrier, exact_rows=1000, free=0), k, self.barrier, asked).indices
         return found if asked is None else found[asked]
 
     def graphs(self, views: list[Array], asked: Array | None = None) -> list[Array]:
@@ -52,6 +53,13 @@ def proven_gain(new: Array, old: Array) -> float:
     score = gains.mean() / (gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-12)
     trust = np.clip((score - DOUBTFUL) / (CERTAIN - DOUBTFUL), 0, 1)
     return float(trust * max(0, np.log((max(new.mean(), 1) - CHANCE) / (max(old.mean(), 1) - CHANCE))))
+
+
+def squared_reach(points: Array, asked: Any, graph: Array) -> float:
+    """Half the usual squared distance to a middling neighbour, which compares with a variance."""
+    middling = graph[:, graph.shape[1] // 2]
+    steps = (points[asked] - points[middling])[middling >= 0]
+    return float(np.sum(steps**2) / 2 / len(steps)) if len(steps) else np.inf
 
 
 def walk_on(graph: Array) -> sparse.csr_array:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad.inputs.rows import some_rows
-from sparse_ad.neighbors.focus.directions import principal_axes
-from sparse_ad.neighbors.focus.pilot import Pilot, proven_gain
+from sparse_ad.neighbors.focus.directions import leading_axes, principal_axes
+from sparse_ad.neighbors.focus.pilot import Pilot, proven_gain, squared_reach
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.runtime import Runtime
 
@@ -26,6 +26,44 @@ def _squared_lengths(rows: Any, centre: Array) -> Array:
     return np.vecdot(offsets := rows - centre, offsets)
 
 
+def scales_to_try(points: Any) -> list[str]:
+    """The scalings that would much change the distances among these few points."""
+    is_sparse = sparse.issparse(points)
+    points = points.astype(np.float64)
+    spreads = (
+        np.sqrt(np.maximum((points * points).mean(axis=0) - points.mean(axis=0) ** 2, 0))
+        if is_sparse
+        else points.std(axis=0)
+    )
+    scales = ["standard"] * bool(spreads.max() > UNEVEN * spreads[spreads > 0].min(initial=np.inf))
+    if is_sparse:  # ranks would fill in the zeros
+        return scales
+    usual, far = np.quantile(_squared_lengths(points, np.median(points[::4], axis=0)), [0.5, 0.995])
+    return scales + ["rank"] * bool(far > UNEVEN**2 * usual)
+
+
+class _Taming(NamedTuple):
+    """Brings points to about unit size, and draws far ones in, or a few outliers would take the leading components."""
+
+    middle: Array
+    radius: np.float32
+
+    @classmethod
+    def of(cls, points: Any) -> "_Taming":
+        few = points[some_rows(points.shape[0], 256)]
+        middle = np.zeros(few.shape[1], np.float32) if sparse.issparse(few) else np.median(few, axis=0)
+        squares = _squared_lengths(points[some_rows(points.shape[0], 1024)], middle)
+        return cls(middle, np.float32(np.sqrt(np.quantile(squares, 0.95) or squares.max() or 1)))
+
+    def apply(self, points: Any) -> Any:
+        if sparse.issparse(points):
+            lengths = np.sqrt(points.power(2).sum(axis=1))
+            return sparse.csr_array(points * (1 / np.maximum(self.radius, lengths / 2))[:, None])
+        points = points - self.middle
+        points *= (1 / np.maximum(self.radius, np.sqrt(np.vecdot(points, points)) / 2))[:, None]
+        return points
+
+
 @dataclass
 class ScaledSample:
     """Sample rows of one view as centred features: all of them, or the leading principal components of many."""
@@ -36,41 +74,38 @@ class ScaledSample:
     to_features: Array  # from those points
     features: Array
     axes: Array  # the principal axes, in terms of the features
-    scales_to_try: list[str]
 
     @classmethod
-    def of(cls, data: Any, rows: Array, scale: str | None, geometry: Geometry, runtime: Runtime) -> "ScaledSample":
+    def of(
+        cls,
+        data: Any,
+        rows: Array,
+        scale: str | None,
+        geometry: Geometry,
+        runtime: Runtime,
+        count: int = LEARNING_WIDTH,
+    ) -> "ScaledSample":
+        """A wide view gets ``count`` components."""
         points = geometry.points(data, rows, runtime)
         n_columns, used = points.shape[1], np.arange(points.shape[1])
         if sparse.issparse(points):
             used = np.unique(np.r_[0, points.indices])
             points = points[:, used].toarray() if len(used) <= LEARNING_WIDTH else points[:, used]
-        is_sparse, width, some = sparse.issparse(points), len(used), some_rows(len(rows), 512)
-        few = points[some]
-        middle = np.asarray(few.mean(axis=0) if is_sparse else np.median(few, axis=0), np.float32)
-        lengths = np.sqrt(_squared_lengths(points, middle))
-        usual, far, farthest = np.quantile(lengths, [0.5, 0.95, 0.995])
-        # Far rows are drawn in, or a few outliers would take the leading components.
-        unit = np.float32(far or lengths.max() or 1)
-        shrink = (1 / np.maximum(unit, lengths / 2)).astype(np.float32)[:, None]
-        middle = np.zeros_like(middle) if is_sparse else middle
-        points = sparse.csr_array(points * shrink) if is_sparse else (points - middle) * shrink
+        taming, width = _Taming.of(points), len(used)
+        points = taming.apply(points)
         mean = np.asarray(points.mean(axis=0, dtype=np.float64), np.float32)
-        few = points[some]
-        spreads = np.sqrt(np.maximum((few * few).mean(axis=0) - few.mean(axis=0) ** 2, 0))
-        to_try = ["standard"] * bool(spreads.max() > UNEVEN * spreads[spreads > 0].min(initial=np.inf))
-        to_try += ["rank"] * bool(farthest > UNEVEN * usual and not geometry.stays_sparse)
-        if is_sparse or width > LEARNING_WIDTH:
-            basis = principal_axes(points, mean, min(LEARNING_WIDTH, width))
-            features, axes = points @ basis - mean @ basis, np.eye(basis.shape[1], dtype=np.float32)
-        else:  # each feature gets one size, so that learning does not depend on its units
+        if width <= LEARNING_WIDTH:  # each feature gets one size, so that learning does not depend on its units
+            points -= mean
             deviations = points.std(axis=0)
             deviations[deviations < 1e-20] = 1
-            basis, axes = np.diag(1 / deviations), deviations[:, None] * principal_axes(points, mean, width)
-            features = (points - mean) / deviations
+            basis, features = np.diag(1 / deviations), points / deviations
+            axes = deviations[:, None] * leading_axes(points.T @ points, width)
+        else:
+            basis = principal_axes(points, mean, count)
+            features, axes = points @ basis - mean @ basis, np.eye(basis.shape[1], dtype=np.float32)
         centre, to_features = np.zeros(n_columns), np.zeros((n_columns, basis.shape[1]), np.float32)
-        centre[used], to_features[used] = middle + unit * mean.astype(np.float64), basis / unit
-        return cls(scale, geometry, centre, to_features, features, axes, to_try)
+        centre[used], to_features[used] = taming.middle + taming.radius * mean.astype(np.float64), basis / taming.radius
+        return cls(scale, geometry, centre, to_features, features, axes)
 
     def leading(self) -> Array:
         return self.features @ self.axes[:, :WIDTH]
@@ -81,15 +116,12 @@ class ScaledSample:
         They then hold detail that neighbourhoods resolve. Noise never does, since it parts neighbours too.
         """
         components = self.features @ self.axes
-        steps = (components[asked] - components[graph[:, len(graph[0]) // 2]])[graph[:, len(graph[0]) // 2] >= 0]
-        is_detailed = len(steps) and np.sum(steps**2) / len(steps) < 2 * components[:, WIDTH:].var(axis=0).sum()
+        is_detailed = squared_reach(components, asked, graph) < components[:, WIDTH:].var(axis=0).sum()
         return components.shape[1] if is_detailed else WIDTH
 
 
 def choose_scalings(options: list[list[ScaledSample]], pilot: Pilot) -> list[ScaledSample]:
     """For each view, the option under which the views share the most neighbours. The first is as the user gave it."""
-    if max(map(len, options)) == 1:
-        return [own[0] for own in options]
     jobs = [(view, which) for view, own in enumerate(options) for which in range(len(own))]
     found = pilot.runtime.map(lambda job: pilot.neighbors(options[job[0]][job[1]].leading(), job[0]), jobs)
     graphs = dict(zip(jobs, found, strict=True))
