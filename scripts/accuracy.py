@@ -1,15 +1,16 @@
 """The figures in docs/accuracy.md, under default settings unless a line names one.
 
-python scripts/accuracy.py scenes faults reuse significance
-python scripts/accuracy.py turntables tables --data DIR      DIR holds the .npz files that the page lists
+python scripts/accuracy.py scenes faults reuse significance unrelated
+python scripts/accuracy.py panel sizes turntables tables --data DIR      DIR holds the .npz files that the page lists
 """
 
 import argparse
 import warnings
 from pathlib import Path
 
-import benchmark_scenes
 import numpy as np
+import panel_cases
+import rivals
 from benchmark_scenes import on_circle, recorded
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import subspace_angles
@@ -37,6 +38,38 @@ def explained(embedding, target):
     return 1 - (target - design @ np.linalg.lstsq(design, target)[0]).var(axis=0).sum() / target.var(axis=0).sum()
 
 
+def product_score(case, seed=0):
+    model = AlternatingDiffusion(case.n_components, random_state=seed)
+    return case.score(model.fit_transform(case.views, groups=case.groups))
+
+
+def panel(data):
+    print(f"{'':60} median least  PCA    CCA    kernel CCA")
+    for name, make in panel_cases.CASES.items():
+        case = make(data, 1)
+        if name in panel_cases.SEEDED:
+            ours = [product_score(make(data, seed)) for seed in range(1, 6)]
+        else:
+            ours = [product_score(case, seed) for seed in range(5)]
+        theirs = (rival(case.views, case.n_components) for rival in (rivals.pca, rivals.cca, rivals.kernel_cca))
+        show(name, np.median(ours), min(ours), *map(case.score, theirs))
+
+
+def sizes(data):
+    counts = np.geomspace(4000, 200_000, 12).astype(int)
+    show("poses, 4,000 to 200,000: R²", *(product_score(panel_cases.poses(n, n=n)) for n in counts))
+    show("turntables: R²", *(product_score(panel_cases.turntables(data, n, n=n)) for n in counts))
+    show("poses, 20 seeds: least R²", min(product_score(panel_cases.poses(seed)) for seed in range(20)))
+
+
+def unrelated(data):
+    for width, n in ((3, 5000), (64, 300), (64, 5000), (784, 5000)):
+        views = np.random.default_rng([SEEDS[0], width]).standard_normal((2, n + 2000, width))
+        models = [AlternatingDiffusion(focus=focus).fit(list(views[:, :n])) for focus in (True, False)]
+        label = f"noise, {n:,} x {width}: eigenvalue, with focus=False, score"
+        show(label, *(model.eigenvalues_[0] for model in models), models[0].score(list(views[:, n:])))
+
+
 def scenes(data):
     for scene in (tori, twisted_tori, loops):
         for n in (1000, 20_000, 200_000, 1_000_000):
@@ -51,8 +84,7 @@ def scenes(data):
 def turntables(data):
     for objects in ((0, 1, 2), (3, 5, 8), (12, 6, 9)):
         for n in (4000, 10_000, 60_000, 200_000):
-            drawn = (benchmark_scenes.turntables(np.random.default_rng(seed), n, data, objects) for seed in SEEDS)
-            scores = [explained(embed(scene.views), scene.truth) for scene in drawn]
+            scores = [product_score(panel_cases.turntables(data, seed, objects, n)) for seed in SEEDS]
             show(f"turntables {objects}, {n:,}: median and least R²", np.median(scores), min(scores))
 
 
@@ -140,7 +172,10 @@ def tables(data):
 
 
 if __name__ == "__main__":
-    suites = {suite.__name__: suite for suite in (scenes, turntables, faults, reuse, significance, tables)}
+    suites = {
+        suite.__name__: suite
+        for suite in (panel, sizes, unrelated, scenes, turntables, faults, reuse, significance, tables)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--data", type=Path)

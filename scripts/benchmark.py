@@ -1,6 +1,7 @@
 """Time sparse_ad beside other tools, each in its own process, warm. Needs the `bench` extra, and Linux for memory.
 
-python scripts/benchmark.py headline wide scaling calls startup [--data DIR] [--only sparse_ad] [--plot FILE]
+python scripts/benchmark.py headline one_view wide growth scaling calls startup serial
+                            [--data DIR] [--only sparse_ad] [--plot FILE]
 python scripts/benchmark.py loops:200000 tori:50000          any scenes and sizes
 """
 
@@ -39,13 +40,25 @@ def run_baseline(views, timings, **settings):
     return baseline(views, timings=timings, **settings)
 
 
-def run_manifolds(views, timings):
+def run_faiss(views, timings, **settings):
+    from baseline import faiss_neighbors
+
+    return run_baseline(views, timings, search=faiss_neighbors, **settings)
+
+
+def run_graph_alone(views, timings, n_components=4):
+    from baseline import descent_neighbors
+
+    descent_neighbors(views[0], 15, "euclidean")
+
+
+def run_manifolds(views, timings, n_components=4):
     from manifolds_rs import DiffusionMaps
 
-    return DiffusionMaps(n_components=4, k=15, t=1).fit_transform(views[0])
+    return DiffusionMaps(n_components=n_components, k=15, t=1).fit_transform(views[0])
 
 
-def run_scanpy(views, timings):
+def run_scanpy(views, timings, n_components=4):
     import scanpy
     from pynndescent import PyNNDescentTransformer
 
@@ -55,7 +68,7 @@ def run_scanpy(views, timings):
 
     cells = scanpy.AnnData(views[0])
     scanpy.pp.neighbors(cells, n_neighbors=16, use_rep="X", transformer=Search(16, n_jobs=-1))
-    scanpy.tl.diffmap(cells, n_comps=5)
+    scanpy.tl.diffmap(cells, n_comps=n_components + 1)
     return cells.obsm["X_diffmap"][:, 1:]
 
 
@@ -110,6 +123,8 @@ CONTENDERS = {
     "sparse_ad, robust=False": lambda views, timings: run_sparse_ad(views, timings, robust=False),
     "sparse_ad, graphs in hand": lambda views, timings: run_sparse_ad(views, timings, metric="precomputed"),
     "baseline": run_baseline,
+    "faiss": run_faiss,
+    "pynndescent's graph": run_graph_alone,
     "manifolds-rs": run_manifolds,
     "scanpy": run_scanpy,
     "scikit-learn": run_scikit_learn,
@@ -117,16 +132,20 @@ CONTENDERS = {
 }
 OURS, BASELINE = list(CONTENDERS)[:4], ["sparse_ad", "baseline"]
 WIDE = "3_private heavy_noise common_2d common_3d 50_clusters 5_views 30_components 768_cosine sparse ties"
+REAL = [("noisy-mnist", 100_000), ("mnist-halves", 0), ("ecg", 0), ("motion", 0), ("turntables", 200_000)]
+GENERATED = [("loops", 4000), ("3_private", 500_000), ("loops", 1_000_000), ("tori", 1_000_000)]
+ONE_VIEW = ["sparse_ad", "pynndescent's graph", "manifolds-rs", "scanpy"]
 SUITES = {
-    "headline": [
-        ("loops", 4000, [*BASELINE, "dense"]),
-        *((scene, n, BASELINE) for scene in ("loops", "tori") for n in (200_000, 1_000_000)),
-        ("loops", 1_000_000, OURS[1:]),
-        ("one_view", 200_000, ["sparse_ad", "manifolds-rs", "scanpy", "scikit-learn"]),
-        ("one_view", 1_000_000, ["sparse_ad", "manifolds-rs"]),
-    ],
+    "headline": [(scene, n, [*BASELINE, "faiss"]) for scene, n in REAL + GENERATED],
+    "one_view": [("one_mnist", 0, ONE_VIEW), ("one_motion", 0, ONE_VIEW), ("one_view", 200_000, ONE_VIEW)],
     "wide": [(scene, 100_000, BASELINE) for scene in WIDE.split()],
-    "real": [("turntables", 200_000, BASELINE), ("sleep_hmc", 0, BASELINE), ("dsa_activity", 0, BASELINE)],
+    "tables": [("sleep_hmc", 0, BASELINE), ("dsa_activity", 0, BASELINE)],
+    "growth": [
+        *(("noisy-mnist", n, OURS[:1]) for n in (100_000, 450_000)),
+        ("loops", 1_000_000, OURS),
+        ("loops", 5_000_000, OURS[:1]),
+    ],
+    "dense": [("loops", 4000, ["sparse_ad", "dense"]), ("one_view", 200_000, ["sparse_ad", "scikit-learn"])],
     "scaling": [("loops", n, BASELINE) for n in (10_000, 30_000, 100_000)],
 }
 
@@ -149,9 +168,9 @@ def measure(contender, name, n, seed, data):
     embedding = CONTENDERS[contender](views, timings, **scene.settings)
     result = {"seconds": time.perf_counter() - start, "memory": peak_memory() - size, "stages": timings}
     result["added"] = peak_memory() - before
-    if contender == "sparse_ad":
+    if contender == "sparse_ad" and len(views) == 1:  # with more views, the metric is not the user's
         result["recall"] = recall(views[0], scene.settings.get("metric", "euclidean"))
-    print(json.dumps(result | {"quality": quality(embedding, scene.truth)}))
+    print(json.dumps(result | {"quality": np.nan if embedding is None else quality(embedding, scene.truth)}))
 
 
 def run_child(contender, name, n, arguments):
@@ -215,6 +234,32 @@ def time_calls(seed):
                 print(f"loops {n:,}: {name:36}{time.perf_counter() - start:7.3f} s", flush=True)
 
 
+def time_serial(seed):
+    """Fit on one thread, and count the time that more threads could not share."""
+    from sparse_ad import AlternatingDiffusion
+    from sparse_ad.runtime import Runtime
+
+    plain_map, shared, depth = Runtime.map, 0.0, 0
+
+    def timed_map(self, function, items, label=""):
+        nonlocal shared, depth
+        items, start = list(items), time.perf_counter()
+        depth += len(items) > 1
+        results = plain_map(self, function, items, label)
+        depth -= len(items) > 1
+        shared += (time.perf_counter() - start) * (len(items) > 1 and not depth)
+        return results
+
+    Runtime.map = timed_map
+    for n in (WARM_ROWS, 1_000_000):
+        views, shared, start = make_scene("loops", n, seed, None).views, 0.0, time.perf_counter()
+        AlternatingDiffusion(4, n_jobs=1).fit(views)
+    Runtime.map, seconds = plain_map, time.perf_counter() - start
+    print(
+        f"loops {n:,}: {seconds - shared:.2f} s of {seconds:.2f} s on one thread is serial, {1 - shared / seconds:.1%}"
+    )
+
+
 def time_startup(seed):
     def whole_process(name, *command, cache, repeats=5):
         environment, seconds = os.environ | {"NUMBA_CACHE_DIR": str(folder / cache)}, []
@@ -263,8 +308,8 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, calls, startup, or SCENE:N")
-    parser.add_argument("--data", type=Path, help="for `real`: a folder with coil20, sleep_hmc and dsa_activity .npz")
+    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, calls, startup, serial, or SCENE:N")
+    parser.add_argument("--data", type=Path, help="the folder of real data that docs/accuracy.md describes")
     parser.add_argument("--only", default="", help="run the contenders whose names start so")
     parser.add_argument("--limit", type=float, default=90, help="seconds for a run; the baseline gets five times that")
     parser.add_argument("--seed", type=int, default=11)
@@ -276,8 +321,8 @@ def main():
         return measure(*job, Path(data))
     results = {}
     for suite in arguments.suites:
-        if suite in ("calls", "startup"):
-            (time_calls if suite == "calls" else time_startup)(arguments.seed)
+        if timer := {"calls": time_calls, "startup": time_startup, "serial": time_serial}.get(suite):
+            timer(arguments.seed)
         else:
             name, _, n = suite.partition(":")
             results |= compare(SUITES.get(suite) or [(name, int(n or 100_000), BASELINE)], arguments)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import panel_cases
 from scipy import sparse
 
 from sparse_ad import datasets
@@ -12,7 +13,7 @@ from sparse_ad.datasets import closed_curve
 
 class Scene(NamedTuple):
     views: list
-    truth: np.ndarray  # columns that should be linear in the first coordinates, or class labels
+    truth: Any  # columns that should be linear in the first coordinates, class labels, or a function that scores
     settings: dict[str, Any] = {}  # noqa: RUF012 - never changed
     groups: np.ndarray | None = None
 
@@ -71,16 +72,15 @@ def ties(seed, n):
     return of_circle([np.round(4 * view) / 4 for view in views], x)
 
 
-def turntables(rng, n, data, objects=(0, 1, 2)):
-    """Two cameras on three COIL-20 objects, the first seen by both, through 64 random projections."""
-    images, pose = np.load(data / "coil20.npz")["images"].reshape(20, 72, -1), rng.integers(0, 72, (3, n))
-    views = []
-    for camera in (1, 2):
-        view = 4 * np.sqrt(2048) * rng.standard_normal((n, 64))
-        for figure in (0, camera):
-            view += (images[objects[figure]] @ rng.standard_normal((1024, 64)))[pose[figure]]
-        views.append(view.astype("f4"))
-    return of_circle(views, pose[0] / 72)
+def of_case(case, n_views=None):
+    return Scene(case.views[:n_views], case.score, {"n_components": case.n_components})
+
+
+def whole_digits(data):
+    images, labels = panel_cases.mnist(data)
+    return Scene(
+        [images.reshape(len(images), -1).astype("f4")], panel_cases.neighbour_accuracy(labels), {"n_components": 10}
+    )
 
 
 def recorded(path, **settings):
@@ -106,7 +106,13 @@ def make_scene(name: str, n: int, seed: int, data: Path) -> Scene:
         "768_cosine": lambda: loop_seen_by(rng, n, dim=768, metric="cosine"),
         "sparse": lambda: sparse_features(rng, n),
         "ties": lambda: ties(seed, n),
-        "turntables": lambda: turntables(rng, n, data),
+        "turntables": lambda: of_case(panel_cases.turntables(data, seed, n=n)),
+        "noisy-mnist": lambda: of_case(panel_cases.noisy_pairs(*panel_cases.mnist(data), n, seed)),
+        "mnist-halves": lambda: of_case(panel_cases.halves(*panel_cases.mnist(data))),
+        "ecg": lambda: of_case(panel_cases.ecg(data, 1, by_subject=False)),
+        "motion": lambda: of_case(panel_cases.motion(data, 4, spectra=False)),
+        "one_motion": lambda: of_case(panel_cases.motion(data, 4, spectra=False), n_views=1),
+        "one_mnist": lambda: whole_digits(data),
         "sleep_hmc": lambda: recorded(data / "sleep_hmc.npz"),
         "dsa_activity": lambda: recorded(data / "dsa_activity.npz"),
     }[name]()
@@ -115,6 +121,8 @@ def make_scene(name: str, n: int, seed: int, data: Path) -> Scene:
 def quality(embedding, truth):
     """R² of the truth on as many leading coordinates; for labels, balanced 3-fold 10-neighbour accuracy."""
     embedding = np.asarray(embedding, "f8")
+    if callable(truth):
+        return truth(embedding)
     if truth.ndim == 1:
         from sklearn.model_selection import cross_val_score
         from sklearn.neighbors import KNeighborsClassifier

@@ -27,10 +27,10 @@ BLOCK_ROWS = 16384
 
 
 @helper
-def _multiply_row(csr: tuple, x: Array, row: int, column: int, factor: Array, total: Array) -> Array:
+def _multiply_row(csr: tuple, x: Array, width: int, row: int, column: int, factor: Array, total: Array) -> Array:
     """``total + factor * (W x)`` for one row, in as many columns as these two vectors have lanes."""
     indptr, indices, weights = csr
-    at, end, width = np.uint64(indptr[row]), np.uint64(indptr[row + 1]), x.shape[1]
+    at, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
     even = odd = splat_like(0, total)
     one, two = np.uint64(1), np.uint64(2)
     while at + one < end:  # two sums hide the latency of one
@@ -44,20 +44,29 @@ def _multiply_row(csr: tuple, x: Array, row: int, column: int, factor: Array, to
     return multiply_add(multiply_add(even, splat_like(1, total), odd), factor, total)
 
 
-@kernel
-def _multiply(csr: tuple, x: Array, scale: Array, share: float, add: bool, out: Array) -> None:
-    """``out = share diag(scale) W x``, or ``out +=`` that, for a block whose width is a multiple of eight."""
-    width = x.shape[1]
+@helper
+def _multiply_rows(csr: tuple, x: Array, width: int, scale: Array, share: float, add: bool, out: Array) -> None:
     for row in range(len(out)):
+        factor = share * scale[row]
         for column in range(0, width - LANES, WIDE):
-            wide = load_wide(out, row * width + column) if add else splat_wide(0, x)
-            store(
-                out, row * width + column, _multiply_row(csr, x, row, column, splat_wide(share * scale[row], x), wide)
-            )
+            place = row * width + column
+            wide = load_wide(out, place) if add else splat_wide(0, x)
+            store(out, place, _multiply_row(csr, x, width, row, column, splat_wide(factor, x), wide))
         if width % WIDE:
             place = (row + 1) * width - LANES
             rest = load(out, place) if add else splat(0, x)
-            store(out, place, _multiply_row(csr, x, row, width - LANES, splat(share * scale[row], x), rest))
+            store(out, place, _multiply_row(csr, x, width, row, width - LANES, splat(factor, x), rest))
+
+
+@kernel
+def _multiply(csr: tuple, x: Array, scale: Array, share: float, add: bool, out: Array) -> None:
+    """``out = share diag(scale) W x``, or ``out +=`` that, for a block whose width is a multiple of eight."""
+    if x.shape[1] == LANES:  # the usual widths are a third faster when the compiler knows them
+        _multiply_rows(csr, x, LANES, scale, share, add, out)
+    elif x.shape[1] == WIDE:
+        _multiply_rows(csr, x, WIDE, scale, share, add, out)
+    else:
+        _multiply_rows(csr, x, x.shape[1], scale, share, add, out)
 
 
 @kernel
@@ -168,7 +177,7 @@ class Walk:
             out[:, 0] = share * scale * self.sums(x.ravel(), runtime) + (out[:, 0] if add else 0)
             return out
         runtime.blocks(
-            lambda part: _multiply(self._rows(part), x, scale[part], share, add, out[part]), self.n, BLOCK_ROWS
+            lambda part: _multiply(self._rows(part), x, scale[part], share, add, out[part]), self.n, BLOCK_ROWS // 4
         )
         return out
 

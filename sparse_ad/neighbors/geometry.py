@@ -165,8 +165,8 @@ class Geometry:
             or self.metric in _ANGULAR
             or (scaling and scaling.knots is not None)
         ):
-            return projection.apply(self._convert(data, rows))
-        return projection.apply(read_rows(data, rows), *((scaling.shift, scaling.factor) if scaling else ()))
+            return projection.apply(self._convert(data, rows), np.arange(len(rows)))
+        return projection.apply(data, rows, *((scaling.shift, scaling.factor) if scaling else ()))
 
     def points(self, data: Any, rows: np.ndarray, runtime: Runtime, copy: bool = False) -> Any:
         """The points of these ``rows``. Unless ``copy`` is set, they may be the data itself."""

@@ -6,24 +6,27 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.inputs.rows import read_rows
 from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, splat_wide, store
+from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, prefetch, splat_wide, store
 
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
 
 
 @kernel
-def _project(block: Array, shift: Array, factor: Array, matrix: Array, out: Array) -> None:
-    """``((block - shift) * factor) @ matrix``, in one order of summation, which BLAS does not promise."""
-    (n, width), columns = block.shape, matrix.shape[1]
+def _project(data: Array, chosen: Array, shift: Array, factor: Array, matrix: Array, out: Array) -> None:
+    """``((data[chosen] - shift) * factor) @ matrix``, in one order of summation, which BLAS does not promise."""
+    n, width, columns = len(chosen), data.shape[1], matrix.shape[1]
     rows, sums = np.empty((4, width), np.float32), np.empty((4, columns), np.float32)
     for first in range(0, n, 4):
         for slot in range(4):
-            row = np.uint64(min(first + slot, n - 1))
+            row, ahead = np.uint64(chosen[min(first + slot, n - 1)]), chosen[min(first + slot + 8, n - 1)] * width
+            for feature in range(0, width, 16):
+                prefetch(data, ahead + feature)
             for feature in range(width):
                 rows[slot, feature] = min(
-                    max((block[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
+                    max((data[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
                 )
         for column in range(0, columns, WIDE):
             a = b = c = d = splat_wide(0, sums)
@@ -46,12 +49,14 @@ class Projection(NamedTuple):
     centre: Array  # (n_features,)
     matrix: Array  # (n_features, n_directions), float32
 
-    def apply(self, block: Any, shift: Any = 0.0, factor: Any = 1.0) -> Array:
-        """Of the rows ``(block - shift) * factor``; sparse rows take neither."""
-        if sparse.issparse(block):
-            return (block @ self.matrix - self.centre @ self.matrix).astype(np.float32)
-        block = np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+    def apply(self, data: Any, rows: Array, shift: Any = 0.0, factor: Any = 1.0) -> Array:
+        """Of ``(data[rows] - shift) * factor``; sparse rows take neither."""
+        if sparse.issparse(data):
+            return (read_rows(data, rows) @ self.matrix - self.centre @ self.matrix).astype(np.float32)
+        if data.dtype not in (np.float32, np.float64) or not data.flags.c_contiguous:
+            kind = np.float32 if np.can_cast(data.dtype, np.float32) else np.float64
+            data, rows = np.ascontiguousarray(read_rows(data, rows), kind), np.arange(len(rows))
         matrix = np.pad(np.ascontiguousarray(self.matrix), ((0, 0), (0, -self.matrix.shape[1] % WIDE)))
-        out, factor = np.empty((len(block), self.matrix.shape[1]), np.float32), np.full(len(matrix), factor, np.float64)
-        _project(read_only(block), shift + self.centre / factor, factor, matrix, out)
+        out, factor = np.empty((len(rows), self.matrix.shape[1]), np.float32), np.full(len(matrix), factor, np.float64)
+        _project(read_only(data), rows.astype(np.int64), shift + self.centre / factor, factor, matrix, out)
         return out

@@ -7,31 +7,32 @@ import numpy as np
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
-from sparse_ad.neighbors.tree_building import Tree, batch_bounds
+from sparse_ad.neighbors.tree_building import Tree, leaf_batches
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.cluster import SharedArray, sharing
 
 FEWEST_TASKS, TASK_ROWS = 16, 2**15
 
 
-def _search_leaves(leaves: range, shared: list[SharedArray], depth: int, window: int, k: int, reach: float) -> Any:
+def _search_leaves(cuts: np.ndarray, shared: list[SharedArray], depth: int, window: int, k: int, reach: float) -> Any:
     *arrays, positions, groups = (read_only(array.open()) for array in shared)
     tree = Tree._make([*arrays, depth])
-    bounds = tree.leaf_tiles[leaves.start : leaves.stop + 1]
+    bounds = tree.leaf_tiles[cuts[0] : cuts[-1] + 1]
     members = tree.members[bounds[0] * TILE : bounds[-1] * TILE]
     slots = np.flatnonzero(members >= 0).astype(np.int32)
-    homes = np.repeat(np.array(leaves, np.int32), np.diff(bounds) * TILE)[slots]
+    homes = np.repeat(np.arange(cuts[0], cuts[-1], dtype=np.int32), np.diff(bounds) * TILE)[slots]
     points = np.ascontiguousarray(tree.tiles[bounds[0] : bounds[-1]].transpose(0, 2, 1)).reshape(len(members), -1)
     found = Graph.empty(len(slots), k, Runtime(1))
     out, bars = (found.indices, found.distances, np.arange(len(slots), dtype=np.int32)), (positions, groups, window)
-    kernels.search(read_only(points), slots, homes, batch_bounds(homes), (*tree,), (*bars, members[slots]), reach, out)
+    batches = np.searchsorted(homes, cuts)
+    kernels.search(read_only(points), slots, homes, batches, (*tree,), (*bars, members[slots]), reach, out)
     return members[slots], found
 
 
 def search_on_workers(tree: Tree, n: int, k: int, barrier: Barrier, reach: float, runtime: Runtime) -> Graph:
-    found, n_leaves = Graph.empty(n, k, runtime), len(tree.leaf_tiles) - 1
-    step = max(1, n_leaves // max(FEWEST_TASKS, n // TASK_ROWS))
-    tasks = [range(start, min(start + step, n_leaves)) for start in range(0, n_leaves, step)]
+    found, cuts = Graph.empty(n, k, runtime), leaf_batches(tree)
+    step = max(1, len(cuts) // max(FEWEST_TASKS, n // TASK_ROWS))
+    tasks = [cuts[start : start + step + 1] for start in range(0, len(cuts) - 1, step)]
     positions, groups, window = kernel_bars(barrier)
     with sharing(runtime.work_dir) as share:
         shared = [share(array) for array in (*tree[:-1], positions, groups)]

@@ -7,7 +7,7 @@ import numpy as np
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
-from sparse_ad.neighbors.tree_building import batch_bounds, build_tree
+from sparse_ad.neighbors.tree_building import batch_bounds, build_tree, leaf_batches
 from sparse_ad.runtime import Runtime
 
 TARGET_RECALL = 0.975
@@ -105,12 +105,13 @@ class TreeIndex:
     def _search(
         self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float
     ) -> Graph:
-        found, batches = Graph.empty(len(points), k, self.runtime), batch_bounds(homes)
+        found = Graph.empty(len(points), k, self.runtime)
+        batches = np.unique(np.searchsorted(homes, leaf_batches(self.tree))) if barrier else batch_bounds(homes)
         bars = (*kernel_bars(barrier), rows if barrier else rows[:0])
 
         def run(part: slice) -> None:
             out = found.indices, found.distances, rows
             kernels.search(points, rows, homes, batches[part.start : part.stop + 1], (*self.tree,), bars, reach, out)
 
-        self.runtime.blocks(run, len(batches) - 1, min(128, len(batches) // 16 + 1), "neighbours")
+        self.runtime.blocks(run, len(batches) - 1, min(128, len(batches) // 64 + 1), "neighbours")
         return found

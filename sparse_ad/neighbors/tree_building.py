@@ -9,7 +9,8 @@ from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime import Runtime
 
-BATCH = 256  # most queries that walk the tree together
+BATCH = 256  # most new rows that walk the tree together
+BATCH_VALUES, FEWEST_BATCHES = 2**16, 32  # the tree's own rows go in batches that fit a core's cache
 
 
 class Tree(NamedTuple):
@@ -80,3 +81,10 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
 def batch_bounds(homes: np.ndarray) -> np.ndarray:
     """Cut queries, sorted by home leaf, wherever the home changes or a batch is full."""
     return np.union1d(np.flatnonzero(np.diff(homes)) + 1, np.r_[np.arange(0, len(homes), BATCH), len(homes)])
+
+
+def leaf_batches(tree: Tree) -> np.ndarray:
+    """The first leaf of each batch of the tree's own rows, and the end. Many rows then share each tile that is read."""
+    n_tiles, width, _ = tree.tiles.shape
+    size = max(1, min(max(BATCH, BATCH_VALUES // max(width, 32)) // TILE, n_tiles // FEWEST_BATCHES))
+    return np.r_[np.flatnonzero(np.diff(tree.leaf_tiles[:-1] // size, prepend=-1)), len(tree.leaf_tiles) - 1]

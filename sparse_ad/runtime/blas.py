@@ -1,4 +1,4 @@
-"""BLAS is held to one thread while a fit runs, since our own threads already fill the cores."""
+"""While a fit runs, our own threads fill the cores, and so BLAS is held to one."""
 
 import os
 import sys
@@ -43,6 +43,14 @@ class _SerialBlas:
 
     def reset(self) -> None:
         self._lock, self._users, self._own = threading.Lock(), 0, threading.local()
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def pool(self, size: int) -> ThreadPoolExecutor:
+        """Threads that last until the last fit is over. Starting them anew takes as long as a small product."""
+        with self._lock:
+            if size not in self._pools:
+                self._pools[size] = ThreadPoolExecutor(size, initializer=limit_this_thread)
+            return self._pools[size]
 
     def __enter__(self) -> None:
         with self._lock:
@@ -57,6 +65,8 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if not self._users:
+                while self._pools:
+                    self._pools.popitem()[1].shutdown()
                 self._keeper.submit(self._held.close)
                 self._keeper.shutdown()
 

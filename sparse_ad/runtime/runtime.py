@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -16,9 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sparse_ad.errors import Message, Parameter
-from sparse_ad.runtime.blas import limit_this_thread, serial_blas
+from sparse_ad.runtime.blas import serial_blas
 from sparse_ad.runtime.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
 from sparse_ad.runtime.memory import Allocator
+from sparse_ad.runtime.sharing import SharedJob
 
 LOG_SECONDS = 20
 logger = logging.getLogger("sparse_ad")
@@ -117,12 +118,15 @@ class Runtime:
                 last = time.monotonic()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], label: str = "") -> list[Result]:
-        """Results in order. The pool lives for one call, which keeps forks and concurrent fits safe."""
+        """Results in order, from this thread and its helpers."""
         items = list(items)
         if self.n_threads == 1 or len(items) < 2:
             return list(self.progress(map(function, items), label, len(items)))
-        with ThreadPoolExecutor(min(self.n_threads, len(items)), initializer=limit_this_thread) as pool:
-            return list(self.progress(pool.map(function, items), label, len(items)))
+        with serial_blas:
+            job = SharedJob(function, items)
+            with closing(job.run(serial_blas.pool(self.n_threads - 1), self.n_threads - 1)) as ticks:
+                deque(self.progress(ticks, label, len(items)), 0)
+        return job.results()
 
     def blocks(self, function: Callable[[slice], Result], n: int, size: int, label: str = "") -> list[Result]:
         """Map over blocks of rows. Blocks do not depend on the thread count, so neither do results."""

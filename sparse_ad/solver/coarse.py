@@ -1,5 +1,7 @@
 """The coarse level: a small Laplacian that orders the samples, starts the solver and preconditions it."""
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray as Array
 from scipy import linalg, sparse
@@ -15,6 +17,7 @@ from sparse_ad.solver.aggregates import aggregate, coarsen, members_by_label, su
 SHIFT = 1e-12  # makes the Laplacian invertible; far below any gap that float64 resolves
 NEGLIGIBLE = 1e-8  # a link that carries less than this share of an aggregate's mass joins nothing
 STRADDLE = 3.0  # times the usual range of an eigenvector within an aggregate
+DENSE_AGGREGATES, DENSE_SHARE = 1500, 0.03  # such a Laplacian fills in, and LAPACK is then ten times as fast
 FLOPS_PER_SAMPLE = 20_000  # allowed for the factorisation, as estimated from its envelope
 
 
@@ -89,7 +92,11 @@ class CoarseLevel:
 
     def _invert(self, shift: float) -> None:
         shifted = (self.laplacian + sparse.diags_array(shift * self.mass)).tocsc()
-        self._factor = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        if len(self.mass) <= DENSE_AGGREGATES and shifted.nnz > DENSE_SHARE * len(self.mass) ** 2:
+            factors = linalg.lu_factor(shifted.toarray("F"), overwrite_a=True, check_finite=False)
+            self._inverse = partial(linalg.lu_solve, factors, check_finite=False)
+        else:
+            self._inverse = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
 
     def split_straddlers(self, operator: Operator, iterate: Array) -> bool:
         """Cut the aggregates across which the iterate jumps: they hide a bottleneck from the coarse level."""
@@ -124,7 +131,7 @@ class CoarseLevel:
     def _solve(self, right: Array) -> Array:
         """``L⁺ right``, free of the trivial vector."""
         right = right - np.outer(self.mass, right.sum(axis=0) / self.mass.sum())
-        solution = self._factor.solve(right)
+        solution = self._inverse(right)
         return solution - self.mass @ solution / self.mass.sum()
 
     def slow_modes(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
