@@ -255,9 +255,7 @@ def time_serial(seed):
         views, shared, start = make_scene("loops", n, seed, None).views, 0.0, time.perf_counter()
         AlternatingDiffusion(4, n_jobs=1).fit(views)
     Runtime.map, seconds = plain_map, time.perf_counter() - start
-    print(
-        f"loops {n:,}: {seconds - shared:.2f} s of {seconds:.2f} s on one thread is serial, {1 - shared / seconds:.1%}"
-    )
+    print(f"loops {n:,}: {seconds - shared:.2f} s of {seconds:.2f} s is serial, {1 - shared / seconds:.1%}")
 
 
 def time_startup(seed):

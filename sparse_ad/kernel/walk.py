@@ -131,7 +131,12 @@ def empty_edges(count: int, runtime: Runtime) -> tuple[Array, Array]:
 def as_block(values: Array, dtype: DTypeLike, runtime: Runtime) -> Array:
     """Columns padded with zeros to the width that the products take."""
     block = runtime.empty((len(values), -(-values.shape[1] // LANES) * LANES), dtype)
-    block[:, : values.shape[1]], block[:, values.shape[1] :] = values, 0
+
+    def fill(part: slice) -> None:
+        block[part] = 0
+        block[part, : values.shape[1]] = values[part]
+
+    runtime.blocks(fill, len(values), BLOCK_ROWS)
     return block
 
 

@@ -88,19 +88,21 @@ class TreeIndex:
             return search_on_workers(self.tree, len(rows), k, barrier, reach, self.runtime)._replace(locality=rows)
         return self._search(self.points, rows, homes, k, barrier, reach)._replace(locality=rows)
 
-    def query(self, points: np.ndarray, k: int) -> Graph:
+    def _query_effort(self, k: int) -> float:
         if k not in self._query_efforts:
             # Queries may far outnumber the points, so wide ones are searched exactly only among fewer.
             n, width = self.points.shape
-            self._query_efforts[k] = self.effort(
-                k, Barrier.among(np.arange(n)), EXACT_ROWS // (1 if width <= 16 else 5)
-            )
+            exact_rows = EXACT_ROWS // (1 if width <= 16 else 5)
+            self._query_efforts[k] = self.effort(k, Barrier.among(np.arange(n)), exact_rows)
+        return self._query_efforts[k]
+
+    def query(self, points: np.ndarray, k: int, reach: float | None = None) -> Graph:
         points, homes, tree = read_only(points), np.empty(len(points), np.int32), self.tree
         self.runtime.blocks(
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192
         )
         rows = np.argsort(homes, kind="stable").astype(np.int32)
-        return self._search(points, rows, homes[rows], k, None, self._query_efforts[k])
+        return self._search(points, rows, homes[rows], k, None, reach or self._query_effort(k))._replace(locality=rows)
 
     def _search(
         self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float

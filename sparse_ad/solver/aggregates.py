@@ -132,8 +132,8 @@ def members_by_label(labels: Array) -> tuple[Array, Array]:
     return members, bounds
 
 
-def summed_graph(graphs: list[Csr], factors: list[Array], labels: Array, runtime: Runtime) -> sparse.csr_array:
-    """Weights ``W_ij (f_i + f_j) / 2``, summed over the graphs and over each pair of different aggregates."""
+def summed_flows(graphs: list[Csr], factors: list[Array], labels: Array, runtime: Runtime) -> sparse.csr_array:
+    """Weights ``W_ij f_i``, summed over the graphs and over each ordered pair of aggregates."""
     members, bounds = members_by_label(labels)
     count = len(bounds) - 1
 
@@ -144,7 +144,12 @@ def summed_graph(graphs: list[Csr], factors: list[Array], labels: Array, runtime
             total += sparse.csr_array((sums, columns, np.r_[0, np.cumsum(lengths)]), total.shape)
         return total
 
-    graph = sparse.vstack(runtime.blocks(rows, count, max(1, count * 2**16 // len(labels))), format="csr")
+    return sparse.vstack(runtime.blocks(rows, count, max(1, count * 2**15 // len(labels))), format="csr")
+
+
+def summed_graph(graphs: list[Csr], factors: list[Array], labels: Array, runtime: Runtime) -> sparse.csr_array:
+    """Weights ``W_ij (f_i + f_j) / 2``, summed over the graphs and over each pair of different aggregates."""
+    graph = summed_flows(graphs, factors, labels, runtime)
     graph = (graph + graph.T) / 2
     return graph - sparse.diags_array(graph.diagonal())
 

@@ -1,6 +1,7 @@
 """Selection and the solver working in turns, until nothing is left that would bend the eigenvectors."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from sparse_ad.engine.core import Core
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.selection import shape
 from sparse_ad.engine.selection.disagreement import Disagreement
+from sparse_ad.engine.selection.links import Links
 from sparse_ad.engine.selection.outliers import gross_outliers
-from sparse_ad.engine.selection.pieces import LEAK, Links, find_pieces
+from sparse_ad.engine.selection.pieces import LEAK, find_pieces
 from sparse_ad.operators import PairsOperator
 from sparse_ad.solver import Spectrum, default_tolerance, solve, start_solver
 from sparse_ad.solver.coarse import CoarseLevel
@@ -68,7 +70,7 @@ class _Screening:
         self._link_pieces()
         self._exclude_strays()
         self._exclude_shortcuts()
-        disagreement = self._disagreement()
+        disagreement = self.disagreement
         with self.runtime.stage("eigenvectors"):
             operator, settings = self.core.operator, self.settings
             if isinstance(operator, PairsOperator):
@@ -80,11 +82,16 @@ class _Screening:
             spectrum = spectrum.take(shape.broad_first(spectrum)[: self.count])
         return Solved(self.core, spectrum, disagreement, self.is_linked)
 
+    def _forget_solution(self) -> None:
+        """Before the graph changes, which also frees the solver's blocks."""
+        for name in ("solver", "disagreement"):
+            vars(self).pop(name, None)
+
     def _solve_roughly(self) -> None:
         core, n = self.core, len(self.core.rows)
         if n <= self.count:
             raise ValueError(f"only {n} samples have neighbours in every view: too few for {self.count} components")
-        self.__dict__.pop("solver", None)
+        self._forget_solution()
         with self.runtime.stage("ordering"):
             coarse = CoarseLevel(core.operator)
             core.keep(coarse.order)
@@ -133,7 +140,8 @@ class _Screening:
             if only_if_needed and links.gains(functions).min() < LEAST_GAIN:
                 return False
             self.runtime.log(f"the graph falls into {pieces.max() + 1:,} fragments: linking the nearest")
-            del self.solver, functions
+            del functions
+            self._forget_solution()
             links.apply()
         self.is_linked = True
         self._solve_roughly()
@@ -145,7 +153,7 @@ class _Screening:
             return False
         self.runtime.log(f"leaving {len(positions):,} samples out of the fit: {reason}")
         self.rounds, self.allowance = self.rounds + 1, self.allowance - len(positions)
-        self.__dict__.pop("solver", None)
+        self._forget_solution()
         with self.runtime.stage("selection"):
             self.core.drop(positions)
         return True
@@ -166,26 +174,23 @@ class _Screening:
             else:
                 return
 
-    def _disagreement(self) -> Disagreement | None:
+    @cached_property
+    def disagreement(self) -> Disagreement | None:
         if not self.problem.recipe.compares_views:
             return None
-        if getattr(self, "_measured", (None,))[0] is not self.core.operator:
-            with self.runtime.stage("selection"):
-                self._measured = self.core.operator, Disagreement.measure(self.core.operator, self.solver.estimate())
-        return self._measured[1]
+        with self.runtime.stage("selection"):
+            return Disagreement.measure(self.core.operator, self.solver.estimate())
 
     def _exclude_shortcuts(self) -> None:
         """Leave out samples whose views disagree, unless the graph would fall apart without them."""
         is_meant_to_differ = isinstance(self.core.operator, PairsOperator)
-        while self.is_choosy and not is_meant_to_differ and (disagreement := self._disagreement()):
+        while self.is_choosy and not is_meant_to_differ and self.disagreement:
             with self.runtime.stage("selection"):
-                shortcuts = disagreement.shortcuts(self.core.operator)[: self.allowance]
-            del disagreement
+                shortcuts = self.disagreement.shortcuts(self.core.operator)[: self.allowance]
             before = replace(self.core, operator=self.core.operator.over(list(self.core.operator.walks)))
             spread = self._spread() if len(shortcuts) else 0
             if not self._exclude(shortcuts, "their views disagree"):
                 return
-            del self._measured
             self._solve_roughly()
             self._exclude_strays()
             if self._spread() < shape.STEP_SPREAD * spread:

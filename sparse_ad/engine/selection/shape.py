@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.kernel.walk import BLOCK_ROWS, as_block
+from sparse_ad.kernel.walk import BLOCK_ROWS, as_block, scale_rows
 from sparse_ad.operators import Operator
 from sparse_ad.runtime.compiling import kernel
 from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store, subtract
@@ -94,7 +94,7 @@ def spread(operator: Operator, spectrum: Spectrum) -> Array:
         functions = spectrum.vectors  # the solver's own block, which spares a copy at the peak of a fit
     else:
         functions = as_block(spectrum.vectors, np.float32, runtime)
-        functions /= operator.trivial[:, None].astype(np.float32)
+        scale_rows(functions, 1 / operator.trivial, functions, runtime)
 
     def moments(part: slice) -> Array:
         variation, one = np.zeros((part.stop - part.start, count)), np.empty_like(functions[part])
