@@ -7,8 +7,10 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from sparse_ad.datasets import loops
-from sparse_ad.neighbors import Barrier, build_index, general
+from sparse_ad.kernel.symmetry import symmetric_walk
+from sparse_ad.neighbors import Barrier, Graph, _tree_kernels, build_index, general
 from sparse_ad.neighbors.candidates import PrecomputedIndex
+from sparse_ad.neighbors.reduced import ReducedIndex
 from sparse_ad.runtime import Runtime
 
 RUNTIME = Runtime()
@@ -64,6 +66,55 @@ def test_an_approximate_query_does_not_depend_on_its_batch():
     points = loops(12_000, n_private=3)[0][0]
     index = build_index(points[:9000], "euclidean", 0, RUNTIME)
     assert_array_equal(index.query(points[9000:], 15).indices[::97], index.query(points[9000::97].copy(), 15).indices)
+
+
+def wide_points(kind, n=7000, width=203):
+    rng = np.random.default_rng(0)
+    spreads = np.ones(width) if kind == "isotropic" else 1 / np.arange(1, width + 1)
+    points = rng.standard_normal((n, width)) * spreads @ np.linalg.qr(rng.standard_normal((width, width)))[0]
+    if kind == "outliers":
+        points[-200:] = 1e6 * rng.standard_normal((200, width))
+    return points.astype("f4")
+
+
+@pytest.mark.parametrize("kind", ["decaying", "outliers", "isotropic"])
+def test_wide_points_are_reduced_only_if_that_keeps_their_neighbours(kind):
+    points, groups = wide_points(kind), np.arange(7000) % 3
+    index = build_index(points, "euclidean", 0, RUNTIME, is_thrifty=True)
+    assert isinstance(index, ReducedIndex) == (kind != "isotropic")
+    graph = index.graph(15, Barrier.among(np.arange(7000)))
+    assert recall(graph, points) > 0.9
+    exact = np.take_along_axis(cdist(points[:300], points), graph.indices[:300], 1)
+    assert_allclose(graph.distances[:300], exact, rtol=1e-5)
+    assert (groups[index.graph(5, Barrier.among(np.arange(7000), groups)).indices] != groups[:, None]).all()
+    assert_array_equal(
+        index.query(points[:900] * 1.1, 15).indices[::97], index.query(points[:900:97] * 1.1, 15).indices
+    )
+
+
+def test_the_work_for_a_row_is_bounded_at_a_high_dimension(monkeypatch):
+    pairs, search = [], _tree_kernels.search
+    monkeypatch.setattr(_tree_kernels, "search", lambda *job: pairs.append(search(*job)) or pairs[-1])
+
+    def work(n):
+        pairs.clear()
+        points = np.random.default_rng(0).standard_normal((n, 24), "f4")
+        build_index(points, "euclidean", 0, Runtime(1), is_thrifty=True).graph(15, Barrier.among(np.arange(n)))
+        return sum(pairs) / n
+
+    assert work(120_000) < 1.5 * work(30_000)
+
+
+@pytest.mark.parametrize("n", [40, 8192, 8193, 30_000])
+def test_a_walk_has_the_edges_that_either_end_lists(n):
+    rng = np.random.default_rng(n)
+    indices = ((np.arange(n)[:, None] + np.cumsum(rng.integers(1, n // 6, (n, 5)), axis=1)) % n).astype("i4")
+    weights = rng.random((n, 5), "f4") + 1
+    indices[::7, 3:] = -1
+    rows, slots = np.nonzero(indices >= 0)
+    listed = sparse.csr_array((weights[rows, slots], (rows, indices[rows, slots])), (n, n))
+    walk = symmetric_walk(Graph(indices, weights), weights, RUNTIME)
+    assert (walk.affinities().copy() != listed.maximum(listed.T)).nnz == 0
 
 
 def test_a_block_of_copies_makes_no_hub():

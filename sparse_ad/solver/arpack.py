@@ -68,6 +68,9 @@ class ArpackSolver:
         padding = (0, block.shape[1] - count)
         self._estimate = Spectrum(np.pad(values, padding), block, np.pad(residuals, padding))
 
+    def suggest(self, vectors: Array, rows: Array) -> None:
+        """Lanczos has no use for a block of vectors."""
+
     def widen(self, count: int, tolerance: float, patience: int) -> bool:
         self.count = count
         self.converge(tolerance, patience)

@@ -151,6 +151,17 @@ class MultilevelSolver:
             self._advance()
         return False
 
+    def suggest(self, vectors: Array, rows: Array) -> None:
+        """Take a step towards ``vectors[rows]``, which solved a problem much like this one."""
+        search, width = self.basis[1], min(self.width, vectors.shape[1])
+
+        def fill(part: slice) -> None:
+            search[part, :width] = vectors[rows[part], :width]
+
+        self.runtime.blocks(fill, self.n, self.block_rows)
+        self._orthogonalise_search()
+        self._advance()
+
     def widen(self, count: int, tolerance: float, patience: int) -> bool:
         """Converge more vectors, if the block has room for them."""
         if count + GUARD > self.width:

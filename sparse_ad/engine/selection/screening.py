@@ -60,6 +60,7 @@ class _Screening:
         self.is_choosy = self.settings.robust and not request.keep_strays
         self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - self.count - 1)
         self.is_linked = False
+        self.earlier: tuple[Array, Array] | None = None  # rows, and eigenvectors on them
 
     def run(self) -> Solved:
         if self.is_choosy:
@@ -82,8 +83,10 @@ class _Screening:
             spectrum = spectrum.take(shape.broad_first(spectrum)[: self.count])
         return Solved(self.core, spectrum, disagreement, self.is_linked)
 
-    def _forget_solution(self) -> None:
-        """Before the graph changes, which also frees the solver's blocks."""
+    def _forget_solution(self, is_nearly_right: bool = False) -> None:
+        """Before the graph changes. This frees the solver's blocks, but for vectors that will start the next solve."""
+        if is_nearly_right and hasattr(self, "solver"):
+            self.earlier = self.core.rows, self.solver.estimate().vectors
         for name in ("solver", "disagreement"):
             vars(self).pop(name, None)
 
@@ -101,6 +104,12 @@ class _Screening:
         with self.runtime.stage("eigenvectors"):
             seed, method = self.settings.seed, self.settings.eigen_solver
             self.solver = start_solver(core.operator, coarse, count, self.tolerance, seed, method)
+            if self.earlier:
+                (rows, vectors), self.earlier = self.earlier, None
+                places = np.empty(rows.max() + 1, np.int32)
+                places[rows] = np.arange(len(rows))
+                self.solver.suggest(vectors, places[core.rows])
+                del vectors
             self.solver.converge(ROUGH_TOLERANCE, ROUGH_ITERATIONS)
 
     def _spread(self) -> float:
@@ -153,7 +162,7 @@ class _Screening:
             return False
         self.runtime.log(f"leaving {len(positions):,} samples out of the fit: {reason}")
         self.rounds, self.allowance = self.rounds + 1, self.allowance - len(positions)
-        self._forget_solution()
+        self._forget_solution(is_nearly_right=True)
         with self.runtime.stage("selection"):
             self.core.drop(positions)
         return True
@@ -165,11 +174,13 @@ class _Screening:
             is_stray = np.bincount(self.components)[self.components] < self.tiny
             is_stray[shape.clique_members(estimate, self.tiny)] = True
             passed_over = min(shape.count_passed_over(estimate, self.count), len(is_stray) - 1 - self.count)
+            del estimate
             if self._exclude(np.flatnonzero(is_stray), "they are in tiny cliques"):
                 self._solve_roughly()
             elif passed_over > self.passed_over:
                 self.passed_over = passed_over
                 if not self.solver.widen(self.count + passed_over, ROUGH_TOLERANCE, ROUGH_ITERATIONS):
+                    self._forget_solution(is_nearly_right=True)
                     self._solve_roughly()
             else:
                 return
