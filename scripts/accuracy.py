@@ -1,7 +1,7 @@
 """The figures in docs/accuracy.md, under default settings unless a line names one.
 
 python scripts/accuracy.py scenes faults reuse significance unrelated
-python scripts/accuracy.py panel sizes turntables tables --data DIR      DIR holds the .npz files that the page lists
+python scripts/accuracy.py panel sizes agreement turntables tables --data DIR      DIR holds the .npz files that the page lists
 """
 
 import argparse
@@ -128,20 +128,55 @@ def reuse(data):
 
 def significance(data):
     rng = np.random.default_rng([SEEDS[0], 1])
+    normal = rng.standard_normal
 
-    def windows(memory):
-        return sliding_window_view(lfilter([1], [1, -memory], rng.standard_normal(2049)), 50)
+    def smooth(memory, *shape):
+        return lfilter([1], [1, -memory], normal(shape), axis=0)
 
-    for name, draw in {
-        "loops": lambda: loops(1000, int(rng.integers(2**31)))[0][0],
-        "windows, AR 0.9": lambda: windows(0.9),
-        "windows, AR 0.99": lambda: windows(0.99),
-        "random walks": lambda: rng.standard_normal((1000, 3)).cumsum(axis=0),
+    def twice(draw, **settings):
+        return lambda: common_test([draw(), draw()], **settings)
+
+    subjects = np.repeat(np.arange(10), 150)
+    for name, trial in {
+        "loops": twice(lambda: loops(1000, int(rng.integers(2**31)))[0][0]),
+        "windows, AR 0.9": twice(lambda: sliding_window_view(smooth(0.9, 2049), 50)),
+        "windows, AR 0.99": twice(lambda: sliding_window_view(smooth(0.99, 2049), 50)),
+        "AR 0.99, one noisy": lambda: common_test(
+            [smooth(0.99, 2000, 10) + size * normal((2000, 10)) for size in (0, 17.7)]
+        ),
+        "random walks": twice(lambda: normal((1000, 3)).cumsum(axis=0)),
+        "sums of random walks": twice(lambda: normal((1000, 3)).cumsum(axis=0).cumsum(axis=0)),
+        "noise, exclude_window=60": twice(lambda: normal((600, 3)), exclude_window=60),
+        "offsets of 10 subjects": twice(lambda: 2 * normal((10, 6))[subjects] + normal((1500, 6)), groups=subjects),
     }.items():
-        pvalues = np.array([common_test([draw(), draw()]).pvalue for _ in range(200)])
-        show(f"independent {name}: share rejected at 5%", np.mean(pvalues <= 0.05))
-    weak = (common_test(loops(n, seed, common=0.1)[0]).pvalue for n in (1000, 20_000) for seed in SEEDS)
-    show("loops with common=0.1: largest p", max(weak))
+        show(f"independent {name}: share rejected at 5%", np.mean([trial().pvalue <= 0.05 for _ in range(200)]))
+    weak = (common_test(loops(n, seed, 0.1, n_private=2)[0]).pvalue for n in (1000, 20_000) for seed in SEEDS)
+    show("faint: largest p", max(weak))
+    shared = (normal((5000, 1)).cumsum(axis=0) * [1, 0, 0, 0] for _ in range(50))
+    found = [common_test(list(walk + normal((2, 5000, 4)).cumsum(axis=1))).pvalue <= 0.05 for walk in shared]
+    show("a shared walk beside four private ones: share found", np.mean(found))
+
+
+def agreement(data):
+    for name in list(panel_cases.CASES)[:11]:
+        (first, second), count = (case := panel_cases.CASES[name](data, 1)).views, case.n_components
+        model = AlternatingDiffusion(count).fit([first[4000:], second[4000:]])
+        places = model.transform([first[:4000], None]), model.transform([None, second[:4000]])
+        fresh = np.diag(np.corrcoef(*places, rowvar=False), count)
+        show(
+            f"{name}: least agreement, farthest from fresh rows'",
+            model.agreement_.min(),
+            np.abs(model.agreement_ - fresh).max(),
+        )
+    rng = np.random.default_rng([SEEDS[0], 2])
+    for name, draw in {
+        "300 x 3": lambda: rng.standard_normal((300, 3)),
+        "2,000 x 784": lambda: rng.standard_normal((2000, 784)),
+        "windows, AR 0.9": lambda: sliding_window_view(lfilter([1], [1, -0.9], rng.standard_normal(2049)), 50),
+        "windows, AR 0.99": lambda: sliding_window_view(lfilter([1], [1, -0.99], rng.standard_normal(2049)), 50),
+    }.items():
+        largest = np.array([AlternatingDiffusion().fit([draw(), draw()]).agreement_.max() for _ in range(40)])
+        show(f"independent {name}: share above 0.15, largest", np.mean(largest > 0.15), largest.max())
 
 
 def tables(data):
@@ -174,7 +209,7 @@ def tables(data):
 if __name__ == "__main__":
     suites = {
         suite.__name__: suite
-        for suite in (panel, sizes, unrelated, scenes, turntables, faults, reuse, significance, tables)
+        for suite in (panel, sizes, unrelated, scenes, turntables, faults, reuse, significance, agreement, tables)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)

@@ -224,6 +224,7 @@ def time_calls(seed):
             ("distances, 100 x all", model.distances, rows, None),
             ("distances, 100 x 100, 3 steps", model.distances, rows, rows + 100, 3),
             ("propagate, 100 rows, 3 steps", model.propagate, rows, 3),
+            ("summary, first call", model.summary),
             ("kneighbors", model.kneighbors),
             ("common_test on the model", common_test, model),
             ("fit with refine=True", AlternatingDiffusion(4, refine=True).fit, old),

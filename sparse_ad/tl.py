@@ -6,17 +6,26 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.engine.common_graph import common_graph
 from sparse_ad.errors import Message, use
 from sparse_ad.estimators.transformers import AlternatingDiffusion
 from sparse_ad.inputs.settings import view_settings
 from sparse_ad.io import LoadedView, align_views
 from sparse_ad.io.align import index_by_id, take_rows
-from sparse_ad.io.view import listing
+from sparse_ad.io.view import listing, refuse_affinities
 from sparse_ad.kernel import Kernel
-from sparse_ad.neighbors import Graph
 from sparse_ad.runtime import Runtime
 
 _GRAPH_NEIGHBORS = 15
+_KERNEL_WIDTH = 3  # local scales: the kernel only cuts the walks that strayed, and does not follow the embedding
+_WHOLE = 0.9  # of its edges, which a graph must still have; those to copies are not stored
+
+
+def _was_cut(adata: Any, graph: str) -> bool:
+    """Whether the graph has lost neighbours, as it does when an AnnData is cut to some of its cells."""
+    distances, params = adata.obsp[adata.uns[graph]["distances_key"]], adata.uns[graph].get("params", {})
+    listed = np.ravel(params.get("n_neighbors", 0))[0] - 1
+    return sparse.issparse(distances) and bool(distances.nnz < _WHOLE * listed * distances.shape[0])
 
 
 def _read(adata: Any, key: str | None, name: str) -> LoadedView:
@@ -33,6 +42,15 @@ def _read(adata: Any, key: str | None, name: str) -> LoadedView:
         **{matrix: (adata.obsp, matrix) for matrix in adata.obsp if matrix.endswith("distances")},
         **{graph: (adata.obsp, matrix) for graph, matrix in graphs.items()},
     }
+    if key and key in adata.obsp:
+        refuse_affinities(f"{name}:{key}")
+    if (key or "neighbors") in graphs and _was_cut(adata, key or "neighbors"):
+        if key:
+            raise ValueError(
+                f"the graph {name}:{key} was made before cells were removed: run scanpy.pp.neighbors again"
+            )
+        key = adata.uns["neighbors"]["params"].get("use_rep")
+        del choices["neighbors"]
     if not key:
         key = next((default for default in ("neighbors", "X_pca") if default in choices), "X")
     if key != "X" and key not in choices:
@@ -61,12 +79,16 @@ def _read_views(data: Any, views: Sequence[str] | None) -> list[LoadedView]:
 
 
 def _neighbor_graphs(model: AlternatingDiffusion) -> tuple[sparse.csr_matrix, sparse.csr_matrix, int]:
-    """Distances and connectivities among nearest samples in the embedding, as `scanpy.pp.neighbors` leaves them."""
+    """Distances and connectivities of the graph of what is common, as `scanpy.pp.neighbors` leaves them."""
     n = len(model.embedding_)
-    distances, indices = model.kneighbors(n_neighbors=(k := min(_GRAPH_NEIGHBORS, n - 1)))
-    nearest = sparse.csr_matrix((distances.ravel(), indices.ravel(), np.arange(0, n * k + 1, k)), (n, n))
-    graph = Graph(indices.astype(np.int32), distances.astype(np.float32))
-    walk = Kernel.fit(graph, max(1, k // 2), None).walk(graph, False, 0, Runtime(model.n_jobs))
+    graph = common_graph(model._fit, model.embedding_ * model._column_weights(), k := min(_GRAPH_NEIGHBORS, n - 1))
+    rows, ranks = np.nonzero(graph.indices >= 0)
+    nearest = sparse.csr_matrix(
+        (graph.distances[rows, ranks].astype(float), (rows, graph.indices[rows, ranks])), (n, n)
+    )
+    kernel = Kernel.fit(graph, max(1, k // 2), None)
+    kernel.scales *= _KERNEL_WIDTH
+    walk = kernel.walk(graph, False, 0, Runtime(model.n_jobs))
     return nearest, sparse.csr_matrix(walk.affinities()).sorted_indices(), k
 
 
@@ -87,7 +109,7 @@ def alternating_diffusion(
     data : MuData or AnnData
     views : list of str, optional
         For MuData, modalities, by default all. Each gives its neighbour graph if `scanpy.pp.neighbors`
-        has been run on it, or else ``X_pca``, or else ``X``; ``"rna:X_scvi"`` names a representation.
+        has been run on these cells, or else ``X_pca``, or else ``X``; ``"rna:X_scvi"`` names a representation.
         For AnnData, representations: ``"X"``, a layer, a key of ``obsm``, or a graph's ``neighbors_key``.
     n_comps : int or "auto"
     groups : str, optional
@@ -101,7 +123,7 @@ def alternating_diffusion(
     Returns
     -------
     None, or the copy. With the default key it holds ``obsm["X_ad"]``, ``obs["ad_disagreement"]``,
-    ``obs["ad_excluded"]``, and a neighbour graph of the embedding in ``uns["ad"]`` and ``obsp``, for
+    ``obs["ad_excluded"]``, and a neighbour graph of what is common in ``uns["ad"]`` and ``obsp``, for
     ``neighbors_key="ad"``.
     """
     data = data.copy() if copy else data
@@ -128,6 +150,7 @@ def alternating_diffusion(
     model.fit(matrices, groups=None if groups is None else data.obs[groups].to_numpy())
 
     distances, connectivities, n_neighbors = _neighbor_graphs(model)
+    model._view_names = [view.name for view in loaded]
     data.obsm[f"X_{key_added}"] = model.embedding_
     data.obs[f"{key_added}_disagreement"] = model.disagreement_
     data.obs[f"{key_added}_excluded"] = model.excluded_
@@ -141,5 +164,7 @@ def alternating_diffusion(
         "views": [view.name for view in loaded],
         "eigenvalues": model.eigenvalues_,
         "support": model.support_,
+        "agreement": model.agreement_,
+        "summary": model.summary(),
     }
     return data if copy else None

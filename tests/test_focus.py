@@ -113,6 +113,15 @@ def test_estimators_that_keep_the_metric_keep_the_warning():
             model.fit(views)
 
 
+@pytest.mark.parametrize("width", [40, 60_000])
+def test_sparse_and_dense_copies_are_standardised_alike(width):
+    counts = np.random.default_rng(0).gamma(2, size=(300, 40))
+    view, model = np.c_[counts, np.zeros((300, width - 40))], DiffusionMap(metric="cosine", scale="standard")
+    by_hand = DiffusionMap(metric="cosine").fit_transform(counts / counts.std(axis=0))
+    for copy in (view, sparse.csr_array(view)):
+        np.testing.assert_allclose(model.fit_transform(copy), by_hand, atol=1e-3)
+
+
 def test_heavy_tails():
     views, x = loops(4000, n_private=2)
     assert circle_r2(embed([np.exp(3 * view / view.std()) for view in views]), x) > 0.95

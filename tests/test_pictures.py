@@ -1,5 +1,4 @@
 from html.parser import HTMLParser
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from matplotlib.figure import Figure
 from scipy import sparse
 
 from sparse_ad import AlternatingDiffusion, datasets, plot
-from sparse_ad.report import findings, write_report
+from sparse_ad.report import write_report
 
 VIEWS, X = datasets.tori(300)
 
@@ -60,16 +59,6 @@ def test_change_map_takes_any_bands_and_no_data():
     assert axes[2].images[0].get_array().mask.sum() == 1
 
 
-def test_findings_name_exclusions_and_thin_coordinates():
-    fit = SimpleNamespace(
-        embedding_=np.zeros((5000, 2)), excluded_=np.arange(5000) < 100, support_=np.array([3000, 12])
-    )
-    verdict, excluded, thin = findings(fit, SimpleNamespace(pvalue=0.4, summary="Nothing."))
-    assert verdict == ("Nothing.", True)
-    assert excluded.text.startswith("100 of 5,000 samples (2.0%)")
-    assert thin.text.startswith("Coordinate 2 lives on about 12 samples")
-
-
 def test_the_report_stands_alone_and_keeps_names_as_text(model, tmp_path):
     name = '"><script>$\\x$.csv'
     write_report(tmp_path / "r.html", model, VIEWS, names=[name, "b"], warnings=["<b>careful"])
@@ -83,4 +72,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(model, tmp_path):
     links = [attributes[key] for _, attributes in tags for key in ("src", "href") if key in attributes]
     assert len(links) >= 3
     assert all(link.startswith("data:") for link in links)
-    assert all(text in "".join(texts) for text in (name, "<b>careful", "n_neighbors", *model.timings_))
+    assert all(
+        text in "".join(texts)
+        for text in (name, "<b>careful", "n_neighbors", *model.summary().splitlines(), *model.timings_)
+    )

@@ -116,7 +116,7 @@ def test_independent_views_are_rarely_called_common(ordered):
     pairs = ([windows(rng, 600) if ordered else rng.standard_normal((300, 3)) for _ in range(2)] for _ in range(100))
     results = [common_test(views, n_resamples=39, n_jobs=1) for views in pairs]
     assert np.mean([result.pvalue <= 0.05 for result in results]) <= 0.09
-    assert np.mean([result.null == ("shift" if ordered else "permutation") for result in results]) > 0.95
+    assert (np.mean([result.is_undecided for result in results]) > 0.5) == ordered
     assert max(results, key=lambda result: result.pvalue).summary.startswith("Nothing common was found")
 
 

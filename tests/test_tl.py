@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
 
 from sparse_ad import AlternatingDiffusion, datasets, tl
 
@@ -60,3 +61,35 @@ def test_cells_that_lack_a_modality():
 def test_bad_views(views, message):
     with pytest.raises(ValueError, match=message):
         tl.alternating_diffusion(cells(A), views)
+
+
+def test_a_graph_from_before_cells_were_removed_is_not_used():
+    (first, second), x = datasets.loops(3000)
+    data = mudata.MuData({"a": anndata.AnnData(first), "b": anndata.AnnData(second)})
+    for modality in data.mod.values():
+        sc.pp.pca(modality, 20)
+        sc.pp.neighbors(modality, method="gauss")
+    data = data[:400].copy()
+    tl.alternating_diffusion(data, n_comps=2)
+    assert data.uns["ad"]["views"] == ["a:X_pca", "b:X_pca"]
+    assert datasets.circle_r2(data.obsm["X_ad"], x[:400]) > 0.95
+    with pytest.raises(ValueError, match="before cells were removed"):
+        tl.alternating_diffusion(data, ["a:neighbors", "b"])
+    with pytest.raises(ValueError, match="holds affinities"):
+        tl.alternating_diffusion(data, ["a:connectivities", "b"])
+
+
+@pytest.mark.parametrize("artefact", ["one assay", "batch"])
+def test_leiden_finds_the_types_and_not_an_artefact(artefact):
+    rng = np.random.default_rng(0)
+    kind, is_odd = rng.integers(5, size=3000), rng.random(3000) < (0.5 if artefact == "batch" else 0.15)
+    views = [1.2 * rng.normal(size=(5, 30))[kind] + rng.normal(size=(3000, 30)) for _ in "ab"]
+    views[0][is_odd] += rng.normal(size=30) * (artefact == "batch")
+    views[1][is_odd] += 1.5 * rng.normal(size=30) + rng.normal(size=(is_odd.sum(), 30)) * (artefact != "batch")
+    data = mudata.MuData({"a": anndata.AnnData(views[0]), "b": anndata.AnnData(views[1])})
+    data.obs["batch"] = is_odd
+    tl.alternating_diffusion(data, groups="batch" if artefact == "batch" else None)
+    sc.tl.leiden(data, neighbors_key="ad", flavor="igraph", n_iterations=2)
+    assert adjusted_rand_score(data.obs["leiden"], kind) > 0.95
+    edges = data.obsp["ad_connectivities"][is_odd]
+    assert edges[:, is_odd].sum() / edges.sum() < is_odd.mean() + 0.1

@@ -1,6 +1,5 @@
 """A score of change for each pixel of two images."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from sparse_ad.change_maps.features import as_image, blur, pixel_features, princ
 from sparse_ad.change_maps.residual import residual_scores
 from sparse_ad.change_maps.threshold import change_mask
 from sparse_ad.engine.planning import START_UP, Plan, overhead, plan_snapshots
-from sparse_ad.errors import DataWarning
 from sparse_ad.inputs.settings import number, one_of, seed_from
 from sparse_ad.runtime import Runtime, serial_blas
 
@@ -121,5 +119,5 @@ def _diffusion_scores(snapshots: list[Array], t: float | str, seed: int, runtime
         random_state=seed,
         verbose=runtime.verbose,
     )
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own features
-        return model.fit(snapshots).change() * np.sqrt(len(snapshots[0]))
+    model._warns = False  # they would be about our own features
+    return model.fit(snapshots).change() * np.sqrt(len(snapshots[0]))

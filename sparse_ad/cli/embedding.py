@@ -10,7 +10,6 @@ from sparse_ad.cli import loading
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.cli.wording import one_line
 from sparse_ad.estimators.alternating import AlternatingModel
-from sparse_ad.estimators.significance import common_test
 from sparse_ad.inputs.staging import Unread
 from sparse_ad.io import LoadedView, align_views, read_labels
 from sparse_ad.io.align import match_columns
@@ -108,8 +107,8 @@ def embed(arguments: Namespace) -> None:
         model._view_features = [view.columns for view in views]  # as a fit on DataFrames would leave them
         model.metadata_["drop_columns"] = arguments.drop_columns
         model.save(arguments.model)
-    test = common_test(model) if arguments.test else None
 
+    verdict = findings(model, arguments.test)
     if arguments.report:
         streams = [source.content if isinstance(source.content, FrameStream) else None for source in sources]
         write_report(
@@ -119,7 +118,7 @@ def embed(arguments: Namespace) -> None:
             names=names,
             ids=views[0].ids,
             streams=streams,
-            test=test,
+            test=arguments.test,
             warnings=arguments.warnings,
             timings=timings,
         )
@@ -127,6 +126,6 @@ def embed(arguments: Namespace) -> None:
     print(f"Embedded {n_samples:,} samples in {n_components} coordinates in {time.perf_counter() - start:.1f} s.")
     for line in [f"View {position}: {text}" for position, text in enumerate(descriptions)]:
         print(one_line(line))
-    for finding in findings(model, test):
+    for finding in verdict:
         print(one_line(finding.text))
     print("Wrote", ", ".join(str(path) for path in (arguments.output, arguments.model, arguments.report) if path))

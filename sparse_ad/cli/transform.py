@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     if not hasattr(model, "transform"):
         raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
     model.set_params(n_jobs=arguments.jobs, verbose=not arguments.quiet)
-    columns = model._view_features
+    columns = [labels if labels and isinstance(labels[0], str) else None for labels in model._view_features]
     if len(columns) != len(names) or set(names) == {"-"}:
         raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
     arguments.drop_columns = arguments.drop_columns + model.metadata_.get("drop_columns", [])

@@ -61,7 +61,7 @@ def adapt(problem: Problem, rows: Array) -> Problem:
     """The problem with the window and the geometries that suit these rows."""
     settings, runtime, chosen = problem.settings, problem.runtime, views_to_focus(problem)
     for at, view in enumerate(problem.views):
-        if at not in chosen:
+        if at not in chosen and settings.warns:
             advice.check_units(view, runtime)
     if not (chosen or settings.finds_window):
         return problem

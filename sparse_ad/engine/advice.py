@@ -13,6 +13,7 @@ from sparse_ad.inputs.rows import some_rows
 from sparse_ad.runtime import Runtime
 
 SAMPLE_ROWS = 1000
+FAR, MANY, VERY_FAR = 3.0, 0.25, 100.0  # local scales, for that share of the new samples; and for any one
 
 
 def _warn(message: str) -> None:
@@ -63,8 +64,17 @@ def check_support(support: np.ndarray, core: Core) -> None:
     if len(few := np.flatnonzero(support < limit)):
         _warn(
             Message(
-                f"column {few[0]} of the embedding lives on about {support[few[0]]:.0f} samples, "
-                "the rows where it is largest",
+                f"coordinate {few[0] + 1} lives on about {support[few[0]]:.0f} samples, the rows where it is largest",
                 remedies=[["drop them if they are artefacts"], increase("n_neighbors"), use("scale", "rank")],
             )
         )
+
+
+def check_novelty(novelty: np.ndarray) -> None:
+    if np.mean(novelty > FAR) > MANY or novelty.max() > VERY_FAR:
+        message = (
+            f"{np.count_nonzero(novelty > FAR):,} of {len(novelty):,} new samples lie far from all the fitted ones, "
+            f"up to {novelty.max():,.0f} times the local scale, so their places mean little"
+        )
+        remedies = [["check the order of the views and their units"]]
+        warnings.warn(Message(message, remedies=remedies), DataWarning, stacklevel=4)

@@ -110,6 +110,14 @@ class FittedView:
             return np.empty((0, self.n_features), np.float32)
         return self.geometry.points(data, self.rows, self.runtime, copy=True)
 
+    def dense_points(self, samples: Array) -> Array | None:
+        """Those of some core samples; None if the view's points are sparse, or if it has none."""
+        if self.geometry.metric == "precomputed" or (self.geometry.stays_sparse and not self.geometry.projection):
+            return None
+        if self.data is None:
+            return self.points[samples]
+        return self.geometry.points(self.data, self.rows[samples], self.runtime)
+
     def copy_points(self) -> None:
         """Stop depending on the user's array, which may be changed after the fit."""
         if not is_read_only_file(self.data) or self.geometry.metric == "precomputed":
@@ -129,14 +137,17 @@ class FittedView:
         return graph
 
 
-def step_into_core(
+def neighbors_in_core(
     fitted_views: list[FittedView], core: Core, views: list[Any], present: list[Array], rows: Array
-) -> FirstSteps:
-    """The first steps of these ``rows`` of ``views``; ``present`` marks, for each view, the rows that have it."""
-    graphs = [
+) -> list[Graph]:
+    """For these ``rows`` of ``views``; ``present`` marks, for each view, the rows that have it."""
+    return [
         fitted.neighbors(data, rows, has_view[rows], max(2, kernel.n_neighbors))
         for fitted, kernel, data, has_view in zip(fitted_views, core.kernels, views, present, strict=True)
     ]
+
+
+def step_into_core(graphs: list[Graph], core: Core) -> FirstSteps:
     steps = [kernel.first_step(graph) for kernel, graph in zip(core.kernels, graphs, strict=True)]
     return FirstSteps(steps, _matches(graphs, len(core.rows)))
 

@@ -9,7 +9,8 @@ from numpy import ndarray as Array
 from sparse_ad.engine import advice
 from sparse_ad.engine.adaptation import adapt
 from sparse_ad.engine.core import Core
-from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
+from sparse_ad.engine.explained import explained_shares
+from sparse_ad.engine.extension import FirstSteps, FittedView, neighbors_in_core, row_blocks, step_into_core
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.result import Fit, eigenfunctions, require_a_view
 from sparse_ad.engine.selection.copies import stand_ins
@@ -75,7 +76,8 @@ def _solved_or_resumed(problem: Problem, rows: Array, request: Request) -> Solve
 
     state = problem.runtime.checkpoint("eigenvectors", problem.key(rows, request), solve)
     core, spectrum = Core(*restore_core(state["core"], problem.runtime)), Spectrum(*state["spectrum"])
-    return Solved(core, spectrum, state["disagreement"] and Disagreement(*state["disagreement"]), state["is_linked"])
+    disagreement = state["disagreement"] and Disagreement(*state["disagreement"])
+    return Solved(core, spectrum, disagreement, state["is_linked"], state["left_out"])
 
 
 def _extend(problem: Problem, solved: Solved, fitted_views: list[FittedView], rows: Array) -> dict[str, Any]:
@@ -85,7 +87,8 @@ def _extend(problem: Problem, solved: Solved, fitted_views: list[FittedView], ro
 
     def parts() -> Iterator[FirstSteps]:
         for block in row_blocks(rows):
-            yield (part := step_into_core(fitted_views, solved.core, matrices, present, block))
+            graphs = neighbors_in_core(fitted_views, solved.core, matrices, present, block)
+            yield (part := step_into_core(graphs, solved.core))
             scores.append(solved.disagreement.of_others(part.steps) if solved.disagreement else np.zeros(len(block)))
 
     with problem.runtime.stage("extension", f"{len(rows):,} samples"):
@@ -97,7 +100,7 @@ def fit_problem(problem: Problem, request: Request) -> Fit:
     rows, originals = candidate_rows(problem, request.count, request.spare)
     problem = adapt(problem, rows)
     settings, runtime = problem.settings, problem.runtime
-    core, spectrum, disagreement, is_linked = solved = _solved_or_resumed(problem, rows, request)
+    core, spectrum, disagreement, is_linked, left_out = solved = _solved_or_resumed(problem, rows, request)
     n = len(originals)
     window_was_sought = settings.finds_window and not any(view.is_precomputed for view in problem.views)
     if problem.recipe.compares_views and problem.groups is None and not (settings.exclude_window or window_was_sought):
@@ -116,6 +119,9 @@ def fit_problem(problem: Problem, request: Request) -> Fit:
         )
         outside, scores = FirstSteps(*state["steps"]), np.r_[scores, state["scores"]]
     sample_of_row, functions = sample_of_row[originals], eigenfunctions(core.operator, spectrum)
+    n_copies, explained = int(np.count_nonzero(originals != np.arange(n))), list[float | None]()
+    if problem.recipe.compares_views:
+        explained = explained_shares(problem, core.rows, functions, core.operator.amplitudes(spectrum.values))
     return Fit(
         core,
         fitted_views,
@@ -129,4 +135,6 @@ def fit_problem(problem: Problem, request: Request) -> Fit:
         settings.eigen_solver,
         settings.exclude_window,
         is_linked,
+        {"lacking a view": n - len(rows) - n_copies, "repeating another": n_copies, **left_out},
+        explained,
     )

@@ -1,7 +1,7 @@
 """A finished fit: its eigenfunctions, and their values on any row, fitted or new."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,10 @@ from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad.engine.core import Core
-from sparse_ad.engine.extension import FirstSteps, FittedView, row_blocks, step_into_core
+from sparse_ad.engine.extension import FirstSteps, FittedView, neighbors_in_core, row_blocks, step_into_core
 from sparse_ad.inputs.rows import present_rows
 from sparse_ad.inputs.staging import staged
+from sparse_ad.neighbors import Graph
 from sparse_ad.operators import ExtensionTerms, Operator
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.solver import Spectrum, solve
@@ -25,8 +26,8 @@ def eigenfunctions(operator: Operator, spectrum: Spectrum) -> Array:
     np.multiply(vectors, (np.sqrt(len(vectors)) / trivial).astype(vectors.dtype)[:, None], out=functions)
     # Where u₀ all but vanishes the quotient is rounding noise, so the eigenvalue equation supplies it.
     if len(faint := np.flatnonzero(trivial < 1e-3)):
-        walk, ((_, field),) = operator.walks[0], operator.extension_terms(spectrum.values, functions)
-        functions[faint] = (walk.affinities()[faint] @ field) / walk.degree[faint, None]
+        walk, ((_, undone),) = operator.walks[0], operator.extension_terms(spectrum.values, functions)
+        functions[faint] = (walk.affinities()[faint] @ undone) / walk.degree[faint, None]
     functions *= np.array([1 if column.max() >= -column.min() else -1 for column in functions.T], functions.dtype)
     return functions
 
@@ -47,6 +48,8 @@ class Fit:
     eigen_solver: str
     window: int  # rows this close in order were never neighbours
     is_linked: bool = False  # whether the graph was in pieces, and links were added between them
+    left_out: dict[str, int] = field(default_factory=dict)  # how many rows are outside the core, for each reason
+    explained: list[float | None] = field(default_factory=list)  # the share of each view, if they are compared
 
     @property
     def runtime(self) -> Runtime:
@@ -90,18 +93,15 @@ class Fit:
                 block[others] = self.outside.take(samples[others] - n_core).place(extension_terms, functions)
             return finish(block)
 
-        return self._by_blocks(on, len(self.sample_of_row))
-
-    def _by_blocks(self, function: Callable[[Array], Array], n: int) -> Array:
-        for rows in row_blocks(np.arange(n)):
-            block = function(rows)
+        for rows in row_blocks(np.arange(n := len(self.sample_of_row))):
+            block = on(rows)
             if rows[0] == 0:
                 out = self.runtime.empty((n, block.shape[1]), np.float64)
             out[rows[0] : rows[-1] + 1] = block
         return out
 
-    def place(self, views: list[Any], names: list[str], allow_missing: bool) -> Array:
-        """The eigenfunctions on new samples. A view may be None."""
+    def _blocks_of_new(self, views: list[Any], names: list[str], allow_missing: bool) -> Iterator[list[Graph]]:
+        """Each view's neighbours in the core, for block after block of new samples. A view may be None."""
         n = next(view.shape[0] for view in views if view is not None)
         views, present = list(views), []
         for position, (view, fitted) in enumerate(zip(views, self.views, strict=True)):
@@ -112,12 +112,20 @@ class Fit:
                 present_rows(view, name, metric, allow_missing, self.runtime) if given else np.zeros(n, bool)
             )
         require_a_view(present)
-        return self._by_blocks(
-            lambda rows: step_into_core(self.views, self.core, views, present, rows).place(
-                self.extension_terms, self.functions
-            ),
-            n,
-        )
+        for rows in row_blocks(np.arange(n)):
+            yield neighbors_in_core(self.views, self.core, views, present, rows)
+
+    def place(self, views: list[Any], names: list[str], allow_missing: bool) -> tuple[Array, Array]:
+        """The eigenfunctions on new samples, and each sample's novelty."""
+        n, start = next(view.shape[0] for view in views if view is not None), 0
+        places, novelty = self.runtime.empty((n, len(self.values)), np.float64), np.empty(n)
+        for graphs in self._blocks_of_new(views, names, allow_missing):
+            part = slice(start, start := start + len(graphs[0].indices))
+            places[part] = step_into_core(graphs, self.core).place(self.extension_terms, self.functions)
+            novelty[part] = np.max(
+                [kernel.novelty(graph) for kernel, graph in zip(self.core.kernels, graphs, strict=True)], axis=0
+            )
+        return places, novelty
 
     def starts(self, rows: Array) -> sparse.csr_array:
         """For each input row, the distribution over the core from which its walk sets out."""

@@ -112,6 +112,8 @@ def fit_state(fit: Fit) -> dict[str, Any]:
         "disagreement": fit.disagreement,
         "seed": fit.seed,
         "window": fit.window,
+        "left_out": fit.left_out,
+        "explained": fit.explained,
     }
 
 
@@ -141,6 +143,8 @@ def restore_fit(state: dict[str, Any], eigen_solver: str, runtime: Runtime) -> F
         state["seed"],
         eigen_solver,
         state["window"],
+        left_out=state["left_out"],
+        explained=state["explained"],
     )
     fit.extension_terms = [(view["share"], view["field"]) for view in views]
     return fit

@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.estimators import refinement
+from sparse_ad.engine.agreement import Agreement, measure_agreement
+from sparse_ad.engine.dependence import CommonTestResult, measure_dependence
+from sparse_ad.engine.result import Fit, eigenfunctions
+from sparse_ad.estimators import components, refinement
 from sparse_ad.estimators.base import Embedder
 from sparse_ad.estimators.diffusion_map import DiffusionModel
+from sparse_ad.estimators.verdict import findings
 from sparse_ad.inputs.settings import one_of, whole_number
 from sparse_ad.inputs.views import list_views, split_columns
 from sparse_ad.kernel.walk import as_block
+from sparse_ad.neighbors import Barrier
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Alternation
+from sparse_ad.runtime import serial_blas
 
 
 class AlternatingModel(Embedder):
@@ -87,7 +93,44 @@ class AlternatingModel(Embedder):
         refines = one_of("refine", self.refine, True, False)
         return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
 
+    def _measure_agreement(self, fit: Fit, values: Array, functions: Array) -> Agreement:
+        with serial_blas, fit.runtime.stage("agreement"):
+            barrier = Barrier.among(fit.core.rows, self._groups, fit.window)
+            return measure_agreement(fit.core, values, functions, barrier, fit.seed)
+
+    def _informative(self, fit: Fit) -> Array:
+        agreement = self._measure_agreement(fit, fit.values, fit.functions).by_view.max(axis=0)
+        return components.agreed(fit, agreement)
+
+    def _agreement(self) -> Agreement:
+        self._check_fitted()
+        if "agreement" not in self._cache:
+            fit, count = self._fit, len(self._fit.values) if self._refiner else self._kept.max() + 1
+            agreement = self._measure_agreement(fit, fit.values[:count], fit.functions[:, :count])
+            mixture = np.eye(count)[:, self._kept]
+            if self._refiner:  # each of its coordinates is mostly a mixture of the eigenfunctions
+                mixture = (fit.functions.T @ self.embedding_[fit.core.rows]) ** 2 + 1e-300
+            self._cache["agreement"] = Agreement(*(part @ (mixture / mixture.sum(axis=0)) for part in agreement))
+        return self._cache["agreement"]
+
+    @property
+    def agreement_(self) -> Array:
+        return self._agreement().by_coordinate.copy()
+
+    def _column_weights(self) -> Array | float:
+        return self._agreement().weights if self._weighs_by_agreement else 1.0
+
+    def _test(self) -> CommonTestResult:
+        if "test" not in self._cache:
+            self._cache["test"] = measure_dependence(self._fit.core, self._fit.views, self._groups)
+        return self._cache["test"]
+
+    def summary(self) -> str:
+        """The verdict in plain words: whether the views share anything, how strongly, in what form, and any doubts."""
+        return "\n".join(finding.text for finding in findings(self))
+
     def _embed(self) -> Array:
+        self._weighs_by_agreement = True  # False only for models of format 1, which keep their answers
         self._refiner: DiffusionModel | None = None
         if self.refine:
             with self._fit.runtime.stage("refinement"):
@@ -113,7 +156,8 @@ class AlternatingModel(Embedder):
         """Alternating-diffusion distances between fitted samples: (len(rows), len(cols)).
 
         With ``n_steps`` they are eq. (27), exactly; walks that have not met are then all about equally far
-        apart. Without it they are taken at a time long enough to order far pairs too, from ten eigenvectors.
+        apart. Without it they are taken at a time long enough to order far pairs too, from those of ten
+        eigenvectors that the views agree on.
         """
         if n_steps is not None:
             return self._walk_distances(rows, cols, n_steps)
@@ -125,6 +169,10 @@ class AlternatingModel(Embedder):
             count = min(refinement.COORDINATES, len(fit.functions) - 1)
             spectrum = fit.solve(count) if len(fit.values) < count else None
             weights = refinement.long_time_weights(fit.values if spectrum is None else spectrum.values)
+            if self._weighs_by_agreement:
+                functions = fit.functions if spectrum is None else eigenfunctions(fit.core.operator, spectrum)
+                values = (spectrum or fit).values[: len(weights)]
+                weights *= self._measure_agreement(fit, values, functions[:, : len(weights)]).weights
             self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
         return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
 
@@ -163,10 +211,13 @@ class AlternatingModel(Embedder):
         return float(np.mean([first * second for first, second in combinations(places, 2)]))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"refiner": self._refiner and self._refiner._state()}
+        return super()._state() | {
+            "refiner": self._refiner and self._refiner._state(),
+            "weighs_by_agreement": self._weighs_by_agreement,
+        }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._refiner = None
+        self._refiner, self._weighs_by_agreement = None, state["weighs_by_agreement"]
         if state["refiner"]:
             self._refiner = DiffusionModel(eigen_solver=self.eigen_solver, n_jobs=self.n_jobs)
             self._refiner._restore(state["refiner"])

@@ -16,7 +16,7 @@ from sparse_ad.engine.state import fit_state, restore_fit
 from sparse_ad.estimators import components
 from sparse_ad.estimators.storage import Savable
 from sparse_ad.inputs.settings import Settings, ViewSettings, number, view_settings, whole_number
-from sparse_ad.inputs.views import Inputs, group_codes, read_inputs, row_numbers, view_names
+from sparse_ad.inputs.views import Inputs, column_labels, group_codes, read_inputs, row_numbers, view_names
 from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Recipe
@@ -30,6 +30,7 @@ class Embedder(Savable):
     eigen_solver: str
     _noun = "view"  # what messages call one of the inputs
     _view_names: list[str] | None = None  # in place of numbers; the command line gives the files' names
+    _warns = True  # False for a model that we fit to data of our own making
 
     def _names(self, n_views: int) -> list[str]:
         return self._view_names or view_names(n_views, self._noun)
@@ -57,7 +58,10 @@ class Embedder(Savable):
 
     def _read(self, X: Any) -> tuple[Inputs, list[ViewSettings], Settings]:
         params, views = self.get_params(), self._split(X)
-        settings, own_settings = Settings.from_params(params), view_settings(params, len(views))
+        settings, own_settings = (
+            Settings.from_params(params, self._warns),
+            view_settings(params, len(views)),
+        )
         return read_inputs(views, [own.metric for own in own_settings], self._names(len(views))), own_settings, settings
 
     def plan(self, X: Any) -> Plan:
@@ -80,21 +84,31 @@ class Embedder(Savable):
             runtime.scheduler = None  # later calls must not need the cluster
             for view in fit.views:
                 view.copy_points()
-            kept = components.informative(fit) if self.n_components == "auto" else np.arange(count)
-            self._adopt(fit, kept, inputs.columns)
-            self._remember_columns(X, inputs)
             self._groups = problem.groups
+            self._adopt(
+                fit, self._informative(fit) if self.n_components == "auto" else np.arange(count), inputs.columns
+            )
+            self._remember_columns(X, inputs)
             self.embedding_ = self._embed()
         self._describe()
         self.support_, self.timings_, self.metadata_ = support(self.embedding_), dict(runtime.timings), {}
-        advice.check_support(self.support_, fit.core)
+        if self._warns:
+            advice.check_support(self.support_, fit.core)
         runtime.log(f"done in {sum(runtime.timings.values()):.1f} s")
         return inputs.index
+
+    def _informative(self, fit: Fit) -> Array:
+        """The eigenfunctions that ``n_components="auto"`` keeps."""
+        return components.informative(fit, components.above_noise(fit))
+
+    def _column_weights(self) -> Array | float:
+        """What each coordinate counts for in ``kneighbors``."""
+        return 1.0
 
     def _embed(self) -> Array:
         return self._fit.on_every_row(self._coordinates)
 
-    def _adopt(self, fit: Fit, kept: Array, view_features: list[list[str] | None]) -> None:
+    def _adopt(self, fit: Fit, kept: Array, view_features: list[list[Any] | None]) -> None:
         self._fit, self._kept, self._view_features, self._cache = fit, kept, view_features, dict[str, Any]()
         self.n_components_, self.excluded_ = len(kept), fit.excluded
 
@@ -102,8 +116,12 @@ class Embedder(Savable):
         is_one_matrix = hasattr(X, "shape")
         self.n_features_in_ = X.shape[1] if is_one_matrix else sum(matrix.shape[1] for matrix in inputs.matrices)
         self.__dict__.pop("feature_names_in_", None)
-        if hasattr(X, "iloc") and all(isinstance(column, str) for column in X.columns):
-            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        self._name_features(column_labels(X))
+
+    def _name_features(self, labels: list[Any] | None) -> None:
+        self._feature_labels = labels
+        if labels and all(isinstance(label, str) for label in labels):
+            self.feature_names_in_ = np.asarray(labels, dtype=object)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn the embedding of ``X``. With ``groups``, one label a sample, neighbours come only from other groups."""
@@ -112,7 +130,7 @@ class Embedder(Savable):
 
     def _read_new(self, X: Any) -> Inputs:
         self._check_fitted()
-        fitted_views, names = self._fit.views, getattr(self, "feature_names_in_", None)
+        fitted_views, names = self._fit.views, self._feature_labels
         if names is not None and hasattr(X, "iloc"):
             X = _in_fitted_order(X, list(names), "X")
         if len(getattr(X, "shape", ())) == 2 and X.shape[1] != self.n_features_in_:
@@ -132,11 +150,22 @@ class Embedder(Savable):
                 raise _wrong_width(name, matrix.shape[1], type(self).__name__, fitted.n_features)
         return inputs
 
-    def _place(self, matrices: list[Any]) -> Array:
+    def _place_and_judge(self, matrices: list[Any]) -> tuple[Array, Array]:
+        """The coordinates of new samples, and their novelty."""
+        names, allow_missing = self._names(len(matrices)), getattr(self, "allow_missing", False)
         with serial_blas:
-            return self._coordinates(
-                self._fit.place(matrices, self._names(len(matrices)), getattr(self, "allow_missing", False))
-            )
+            functions, novelty = self._fit.place(matrices, names, allow_missing)
+            return self._coordinates(functions), novelty
+
+    def _place(self, matrices: list[Any]) -> Array:
+        return self._place_and_judge(matrices)[0]
+
+    def novelty(self, X: Any) -> Array:
+        """For each new sample, its distance to the nearest fitted one, in units of the local scale: (len(X),).
+
+        It is below about 1 for samples like the fitted ones. The view in which a sample lies farthest counts.
+        """
+        return self._place_and_judge(self._read_new(X).matrices)[1]
 
     def _positions(self, rows: Any, name: str) -> Array:
         self._check_fitted()
@@ -167,16 +196,18 @@ class Embedder(Savable):
         n, k = len(self.embedding_), whole_number("n_neighbors", n_neighbors, 1)
         if k > n - (X is None):
             raise ValueError(f"n_neighbors={k} is too many for {n} fitted samples")
-        index = build_index(self.embedding_.astype(np.float32), "euclidean", self._fit.seed, self._fit.runtime)
+        weights = self._column_weights()
+        index = build_index(
+            (self.embedding_ * weights).astype(np.float32), "euclidean", self._fit.seed, self._fit.runtime
+        )
         if X is None:
             graph = index.graph(k, Barrier.among(np.arange(n)))
         else:
-            graph = index.query(self._place(self._read_new(X).matrices).astype(np.float32), k)
+            graph = index.query((self._place(self._read_new(X).matrices) * weights).astype(np.float32), k)
         indices = graph.indices.astype(np.intp)
         return (graph.distances.astype(np.float64), indices) if return_distance else indices
 
     def _state(self) -> dict[str, Any]:
-        names = getattr(self, "feature_names_in_", None)
         return {
             "fit": fit_state(self._fit),
             "kept": self._kept,
@@ -184,7 +215,7 @@ class Embedder(Savable):
             "embedding": self.embedding_,
             "view_features": self._view_features,
             "n_features": self.n_features_in_,
-            "feature_names": None if names is None else list(names),
+            "feature_names": self._feature_labels,
             "timings": self.timings_,
         }
 
@@ -194,16 +225,19 @@ class Embedder(Savable):
         )
         self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
         self.support_, self._groups = support(self.embedding_), state.get("groups")
-        if state["feature_names"] is not None:
-            self.feature_names_in_ = np.asarray(state["feature_names"], dtype=object)
+        self._name_features(state["feature_names"])
         self._describe()
 
 
-def _in_fitted_order(table: Any, fitted: list[str], name: str) -> Any:
-    if list(table.columns) == fitted or not all(isinstance(column, str) for column in table.columns):
+def _in_fitted_order(table: Any, fitted: list[Any], name: str) -> Any:
+    """Columns are matched by label. If only one side has names, and the other numbers, they go by position."""
+    labels = column_labels(table)
+    if labels is None or labels == fitted or isinstance(labels[0], str) != isinstance(fitted[0], str):
         return table
-    if odd := sorted(set(fitted) ^ set(table.columns)):
-        raise ValueError(f"the feature names of {name} differ from those in the fit: {', '.join(odd[:5])}")
+    if odd := sorted(map(str, set(fitted) ^ set(labels))):
+        if isinstance(labels[0], str):
+            raise ValueError(f"the feature names of {name} differ from those in the fit: {', '.join(odd[:5])}")
+        return table
     return table[fitted]
 
 

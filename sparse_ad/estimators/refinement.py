@@ -1,13 +1,10 @@
 """Distances at a long time, and the diffusion map of them: step 5 of Algorithm 1."""
 
-import warnings
-
 import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.result import Fit
 from sparse_ad.engine.selection.shape import NO_GAP, is_step
-from sparse_ad.errors import DataWarning
 from sparse_ad.estimators.diffusion_map import DiffusionModel
 
 COORDINATES = 10  # that carry the distances at a long time
@@ -43,13 +40,13 @@ def fit_refiner(fit: Fit, weights: Array, n_components: int, self_loops: bool) -
         n_jobs=fit.runtime.n_threads,
         random_state=fit.seed,
     )
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # they would be about our own coordinates
-        while True:
-            # A variable with few values gathers the landmarks in clumps, which the kernel must span.
-            refiner.n_neighbors = k
-            if not _leads_with_steps(refiner.fit(places)._fit) or 4 * k > len(landmarks) or _leads_with_steps(fit):
-                return refiner
-            k *= 2
+    refiner._warns = False
+    while True:
+        # A variable with few values gathers the landmarks in clumps, which the kernel must span.
+        refiner.n_neighbors = k
+        if not _leads_with_steps(refiner.fit(places)._fit) or 4 * k > len(landmarks) or _leads_with_steps(fit):
+            return refiner
+        k *= 2
 
 
 def _leads_with_steps(fit: Fit) -> bool:

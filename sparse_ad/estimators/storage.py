@@ -94,12 +94,12 @@ def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> 
 
 
 def _upgrade_format_1(header: dict[str, Any]) -> None:
-    """Format 1 had no learned metric, and its window was always a parameter."""
+    """Format 1 had no learned metric and no verdict, and its window was always a parameter."""
     if header["estimator"] == "AlternatingDiffusion":
-        header["params"]["focus"] = False
+        header["params"]["focus"] = header["state"]["weighs_by_agreement"] = False
     for state, window in (header["state"], header["params"]["exclude_window"]), (header["state"].get("refiner"), 0):
         if state and "fit" in state:
-            state["fit"]["window"] = window
+            state["fit"] |= {"window": window, "left_out": {}, "explained": []}
             for view in state["fit"]["views"]:
                 view |= {"projection": None, "thrifty": False}
 

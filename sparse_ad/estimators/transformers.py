@@ -10,6 +10,7 @@ from numpy import ndarray as Array
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from sparse_ad.engine import advice
 from sparse_ad.estimators.alternating import AlternatingModel
 from sparse_ad.estimators.base import Embedder
 from sparse_ad.estimators.diffusion_map import DiffusionModel
@@ -26,7 +27,9 @@ class Transformer(TransformerMixin, BaseEstimator, Embedder):
     def transform(self, X: Any) -> Any:
         """Place new samples in the fitted coordinates. A row's place does not depend on the other rows."""
         inputs = self._read_new(X)
-        return self._labelled(self._place(inputs.matrices), inputs.index)
+        places, novelty = self._place_and_judge(inputs.matrices)
+        advice.check_novelty(novelty)
+        return self._labelled(places, inputs.index)
 
     def _labelled(self, coordinates: Array, index: Any) -> Any:
         # scikit-learn finds no index in a list of tables, but keeps that of a table we return.
@@ -67,7 +70,7 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
     Parameters
     ----------
     n_components : int or "auto"
-        "auto" keeps the coordinates that part clusters or add a direction.
+        "auto" keeps what the views agree on, without the harmonics of a continuum.
     n_neighbors : int or "auto"
         "auto" is 15, or as many as a fixed bandwidth reaches.
     metric : str
@@ -117,6 +120,9 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
     Attributes
     ----------
     embedding_ : array of shape (n_samples, n_components_)
+    agreement_ : array of shape (n_components_,)
+        The correlation between the places that the views give to rows that did not shape the coordinate:
+        0 for unrelated views, and 1 at best. Computed on first use. ``summary()`` puts it in words.
     eigenvalues_, residuals_ : arrays of shape (n_components_,)
     support_ : array of shape (n_components_,)
         The number of samples that each coordinate lives on.
@@ -148,6 +154,6 @@ class DiffusionMap(Transformer, DiffusionModel):
     exclude_window : int
         Rows this close in order are never neighbours.
 
-    The other parameters, and the attributes but for ``disagreement_`` and ``exclude_window_``, are those of
-    :class:`AlternatingDiffusion`.
+    The other parameters, and the attributes but for ``agreement_``, ``disagreement_`` and ``exclude_window_``,
+    are those of :class:`AlternatingDiffusion`.
     """

@@ -116,6 +116,7 @@ class Settings:
     allow_missing: bool = False
     eigen_solver: str = "auto"
     seed: int = 0
+    warns: bool = True
 
     def __post_init__(self) -> None:
         number("alpha", self.alpha, 0, 1)
@@ -125,11 +126,11 @@ class Settings:
             one_of(name, getattr(self, name), True, False)
 
     @classmethod
-    def from_params(cls, params: dict[str, Any]) -> "Settings":
+    def from_params(cls, params: dict[str, Any], warns: bool = True) -> "Settings":
         given = {name: params[name] for name in cls.__dataclass_fields__ if name in params}
         if "focus" in params:  # the estimator that has it also finds its window; both are additions to the paper
             focus = one_of("focus", params["focus"], "auto", True, False)
             given["focus"] = (focus if params["robust"] else False) if focus == "auto" else bool(focus)
             if whole_number("exclude_window", params["exclude_window"], 0, "auto") == "auto":
                 given |= {"exclude_window": 0, "finds_window": bool(params["robust"])}
-        return cls(**given, seed=seed_from(params["random_state"]))
+        return cls(**given, seed=seed_from(params["random_state"]), warns=warns)

@@ -33,6 +33,14 @@ def slabs(data: Any) -> list[tuple[slice, slice]]:
     return [(part, slice(left, min(left + breadth, width))) for part in rows for left in range(0, width, breadth)]
 
 
+def _able_to_hold_nan(array: np.ndarray, runtime: Runtime) -> np.ndarray:
+    if array.dtype.kind == "f":
+        return array
+    floats = runtime.empty(array.shape, np.float64)
+    floats[:] = array
+    return floats
+
+
 def staged(data: Any, name: str, runtime: Runtime) -> Any:
     if not is_lazy(data):
         return data
@@ -43,8 +51,12 @@ def staged(data: Any, name: str, runtime: Runtime) -> Any:
             from sparse_ad.runtime.cluster import in_order
 
             blocks = in_order(runtime.scheduler, lambda client, block: client.compute(block), blocks)
+        elif hasattr(data, "dask"):
+            blocks = (block.compute() for block in blocks)  # a plain conversion would drop a mask
         try:
             for part, block in zip(parts, runtime.progress(blocks, name, len(parts)), strict=True):
+                if np.ma.is_masked(block):  # as for a masked NumPy array, those values are missing
+                    array, block = _able_to_hold_nan(array, runtime), block.astype(np.float64).filled(np.nan)
                 array[part] = block
         except (OSError, RuntimeError) as error:
             raise ValueError(f"cannot read {name}: {error}") from error

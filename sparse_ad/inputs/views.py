@@ -13,7 +13,7 @@ MAX_SAMPLES = 2**31 - 1  # rows are numbered in int32
 class Inputs(NamedTuple):
     matrices: list[Any]  # each an array, an array on disk, a CSR matrix, or None
     names: list[str]  # of the views, for messages
-    columns: list[list[str] | None]  # each view's feature names, if it has any
+    columns: list[list[Any] | None]  # each view's column labels, if it has any
     index: Any  # the row names, if there are any
 
 
@@ -73,6 +73,8 @@ def as_matrix(data: Any, name: str) -> Any:
         raise ValueError(
             f"{name} has shape {data.shape}, not (n_samples, n_features). Reshape your data with X.reshape(len(X), -1)"
         )
+    if np.isnan(data.shape).any():
+        raise ValueError(f"{name} is a Dask array of unknown size: call its compute_chunk_sizes() first")
     if 0 in data.shape:
         what = "0 sample(s)" if data.shape[0] == 0 else "0 feature(s)"
         raise ValueError(f"{name} has {what} (shape={data.shape}) while a minimum of 1 is required.")
@@ -138,6 +140,14 @@ def list_views(X: Any) -> list[Any]:
     return list(X)
 
 
+def column_labels(table: Any) -> list[Any] | None:
+    """A table's column labels, if all are names or all are whole numbers."""
+    labels = list(getattr(table, "columns", []))
+    if labels and all(isinstance(label, Integral) for label in labels):
+        return [int(label) for label in labels]
+    return labels if labels and all(isinstance(label, str) for label in labels) else None
+
+
 def read_inputs(views: list[Any], metrics: list[str], names: list[str], n_fitted: int | None = None) -> Inputs:
     """Align and check the views. ``n_fitted`` is given for new samples, which may lack views."""
     views, index = _align(views, names)
@@ -150,8 +160,7 @@ def read_inputs(views: list[Any], metrics: list[str], names: list[str], n_fitted
         elif metric == "precomputed" and _is_table(view) and n_fitted is None and set(view.columns) == set(view.index):
             view = view[view.index]
         matrices.append(None if view is None else as_matrix(view, name))
-        labels = list(getattr(view, "columns", []))
-        columns.append(labels if labels and all(isinstance(label, str) for label in labels) else None)
+        columns.append(column_labels(view))
     lengths = {position: matrix.shape[0] for position, matrix in enumerate(matrices) if matrix is not None}
     if not lengths:
         raise ValueError("every view is None: give at least one")

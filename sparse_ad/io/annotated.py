@@ -8,7 +8,7 @@ import numpy as np
 from sparse_ad.errors import require
 from sparse_ad.io.arrays import open_tree
 from sparse_ad.io.location import Location, reading
-from sparse_ad.io.view import LoadedView, listing
+from sparse_ad.io.view import LoadedView, listing, refuse_affinities
 
 ANNOTATED_SUFFIXES = (".h5ad", ".h5mu")
 _SLOTS = ("obsm", "layers", "obsp", "obs")
@@ -61,4 +61,6 @@ def read_annotated(location: Location) -> LoadedView:
         data = _read_element(group["obs"])[name] if slot == "obs" else _read_element(group[matches[0]])
         columns = list(row_names(group, "var")) if slot in ("X", "layers") else None
         data = data.to_numpy() if hasattr(data, "to_numpy") else data
+        if slot == "obsp":
+            refuse_affinities(str(location))
         return LoadedView(str(location), data, row_names(group), columns=columns, is_graph=slot == "obsp")

@@ -69,3 +69,9 @@ def listing(names: Any, most: int = 8) -> str:
     """Names for a one-line message."""
     names = list(names)
     return ", ".join(repr(str(name)) for name in names[:most]) + ", ..." * (len(names) > most)
+
+
+def refuse_affinities(name: str) -> None:
+    """scanpy keeps both kinds of graph side by side, and only their names tell them apart."""
+    if name.lower().endswith("connectivities"):
+        raise ValueError(f"{name} holds affinities, which are large for near samples: give the matching distances")

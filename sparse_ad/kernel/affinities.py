@@ -83,6 +83,12 @@ class Kernel:
             self.bias = bias.astype(np.float32)
         return walk
 
+    def novelty(self, graph: Graph) -> Array:
+        """Each new sample's distance to the nearest fitted one, over its neighbours' mean scale; 0 if it has none."""
+        listed = graph.indices >= 0
+        scales = (self.scales[graph.indices] * listed).sum(axis=1, dtype=np.float64) / np.maximum(listed.sum(axis=1), 1)
+        return np.divide(graph.distances[:, 0], scales, out=np.zeros(len(scales)), where=listed[:, 0])
+
     def first_step(self, graph: Graph) -> sparse.csr_array:
         """The step from new samples to their fitted neighbours. A sample with none has an empty row."""
         indices, listed = graph.indices, graph.indices >= 0

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.errors import Message, Parameter, use
 from sparse_ad.neighbors.candidates import nearest_listed
 from sparse_ad.neighbors.graph import Barrier, Graph
 from sparse_ad.neighbors.overlaps import Overlaps
@@ -26,6 +27,14 @@ KD_TREE_FEATURES = 8
 _MINKOWSKI = {"manhattan": 1, "chebyshev": np.inf}
 # SciPy's name, for the metrics that it and pynndescent define alike.
 _IN_SCIPY = {"manhattan": "cityblock"} | {name: name for name in ("chebyshev", "canberra", "braycurtis", "hamming")}
+_OWN_DISTANCES = use("metric", "precomputed", "with distances of your own")
+_REFUSED = [
+    ("seuclidean standardised_euclidean", "needs each feature's variance", use("scale", "standard")),
+    ("mahalanobis wminkowski weighted_minkowski", "needs weights", ["multiply the features by them first"]),
+    ("kantorovich wasserstein sinkhorn", "needs a matrix of costs", _OWN_DISTANCES),
+    ("dot inner_product true_angular", "is no distance", use("metric", "cosine")),
+    ("bit_hamming bit_jaccard", "needs packed bits", use("metric", "hamming", "or 'jaccard' on unpacked ones")),
+]
 
 
 class _DescentGuard:
@@ -74,6 +83,9 @@ def _all_pairs(metric: Any, queries: np.ndarray, points: np.ndarray) -> np.ndarr
 
 
 def check_metric(metric: str) -> None:
+    for names, fault, remedy in _REFUSED:
+        if metric in names.split():
+            raise ValueError(Message(Parameter("metric", metric), f" {fault}", remedies=[remedy]))
     if metric not in _IN_SCIPY and metric not in _pynndescent().distances.named_distances:
         raise ValueError(f"unknown metric {metric!r}: use one of pynndescent's names, or 'precomputed'")
 

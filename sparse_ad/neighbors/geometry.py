@@ -1,7 +1,7 @@
 """A view's rows in the form that the neighbour search takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -188,6 +188,9 @@ class Geometry:
             return read_rows(data, rows)
         convert = read_rows if unchanged else self._convert
         return _filled(lambda part: convert(data, part), rows, data.shape[1], BLOCK_VALUES // data.shape[1], runtime)
+
+    def unlearned(self) -> "Geometry":
+        return replace(self, projection=None)
 
     def index(self, points: Any, rows: np.ndarray, seed: int, runtime: Runtime) -> Index:
         """An index over ``points``, which stand for these ``rows`` of the view."""

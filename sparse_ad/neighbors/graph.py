@@ -41,6 +41,20 @@ class Barrier(NamedTuple):
         is_near = np.abs(self.positions[first] - self.positions[second]) <= self.window
         return is_near | (self.groups[first] == self.groups[second])
 
+    def units(self, n_windows: int, fewest: int) -> np.ndarray:
+        """For each row, the unit that it is held out with: rows of one group, or close in time, are near copies.
+
+        A run of rows is ``n_windows`` long, or shorter so as to give ``fewest`` units. Groups are no units if one
+        holds a quarter of the rows.
+        """
+        if self.groups is not self.positions:
+            groups, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)[1:]
+            if sizes.max() < len(groups) / 4:
+                return groups
+        if not self.window:
+            return np.cumsum(np.bincount(self.positions))[self.positions] - 1
+        return self.positions // np.clip(n_windows * self.window, 1, max(1, np.ptp(self.positions) // fewest))
+
     @property
     def bars_only_self(self) -> bool:
         return self.window == 0 and self.groups is self.positions

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sparse_ad._version import __version__
+from sparse_ad.estimators.verdict import Finding, findings
 from sparse_ad.report.page import Page
-from sparse_ad.report.words import Finding, findings
 
 _MOST_PAIRS = 3
 _MOST_LISTED = 10
@@ -43,6 +43,7 @@ def write_report(
     streams : list of FrameStream or None, optional
         For each view, its frames, to inset around the embedding.
     test : result of ``common_test(model)``, optional
+        By default the test is run. False leaves it out.
     warnings : list of str
         Shown with the diagnostics.
     timings : dict, optional
@@ -56,10 +57,13 @@ def write_report(
     page.findings([*findings(model, test), *(Finding(text, True) for text in warnings)])
     _add_plots(page, model, views, [Path(name).name for name in names], streams)
     page.heading("Coordinates")
-    by_coordinate = enumerate(zip(model.eigenvalues_, model.support_, strict=True), 1)
+    by_coordinate = enumerate(zip(model.agreement_, model.eigenvalues_, model.support_, strict=True), 1)
     page.table(
-        ("Coordinate", "Eigenvalue", "Samples that it lives on"),
-        ((number, f"{value:.6f}", f"{support:,.0f}") for number, (value, support) in by_coordinate),
+        ("Coordinate", "Agreement", "Eigenvalue", "Samples that it lives on"),
+        (
+            (at, f"{agreement:.2f}", f"{value:.6f}", f"{support:,.0f}")
+            for at, (agreement, value, support) in by_coordinate
+        ),
     )
     _add_excluded(page, model, ids)
     page.heading("Settings")

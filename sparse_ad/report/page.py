@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
-from sparse_ad.report.words import Finding
+from sparse_ad.estimators.verdict import Finding
 from sparse_ad.runtime.atomic import atomic_path
 
 _STYLE = """

@@ -52,7 +52,7 @@ class Links:
         places = np.arange(len(self.members)) - np.repeat(self.bounds[:-1], self.sizes)
         targets, probes = self.members[places < listed], self.members[places < min(listed, 8)]
         # The learned metric parts the pieces, but it is the view's own that says which lie side by side.
-        view = replace(view, geometry=replace(view.geometry, projection=None))
+        view = replace(view, geometry=view.geometry.unlearned())
         search = FittedView.of(view, self.core.rows[targets], problem.settings.seed, problem.runtime.quiet())
         found = search.neighbors(
             view.data, self.core.rows[probes], np.ones(len(probes), bool), min(len(targets), 6 * listed)

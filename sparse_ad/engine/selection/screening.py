@@ -41,6 +41,7 @@ class Solved(NamedTuple):
     spectrum: Spectrum
     disagreement: Disagreement | None
     is_linked: bool
+    left_out: dict[str, int]  # how many samples, for each reason
 
 
 def select_and_solve(problem: Problem, rows: Array, request: Request) -> Solved:
@@ -56,6 +57,7 @@ class _Screening:
         self.tolerance = request.tolerance or default_tolerance(len(rows))
         self.core = problem.core(rows)
         self.core.drop_isolated()
+        self.left_out = {"having no neighbour": len(rows) - len(self.core.rows)}
         self.tiny = shape.smallest_cluster(len(rows), max(kernel.n_neighbors for kernel in self.core.kernels))
         self.is_choosy = self.settings.robust and not request.keep_strays
         self.rounds, self.allowance = 0, min(int(MAX_EXCLUDED * len(rows)), len(rows) - self.count - 1)
@@ -66,7 +68,7 @@ class _Screening:
         if self.is_choosy:
             views = zip(self.problem.views, self.core.kernels, strict=True)
             far = [gross_outliers(view, self.core.rows, kernel.scales, self.runtime) for view, kernel in views]
-            self._exclude(np.unique(np.concatenate(far)), "they are gross outliers")
+            self._exclude(np.unique(np.concatenate(far)), "being gross outliers")
         self._solve_roughly()
         self._link_pieces()
         self._exclude_strays()
@@ -81,7 +83,7 @@ class _Screening:
                 spectrum = self.solver.finish(self.tolerance)
         if self.is_choosy:
             spectrum = spectrum.take(shape.broad_first(spectrum)[: self.count])
-        return Solved(self.core, spectrum, disagreement, self.is_linked)
+        return Solved(self.core, spectrum, disagreement, self.is_linked, self.left_out)
 
     def _forget_solution(self, is_nearly_right: bool = False) -> None:
         """Before the graph changes. This frees the solver's blocks, but for vectors that will start the next solve."""
@@ -160,11 +162,13 @@ class _Screening:
         """Leave out samples, if the limits allow."""
         if not (0 < len(positions) <= self.allowance and self.rounds < MAX_ROUNDS):
             return False
-        self.runtime.log(f"leaving {len(positions):,} samples out of the fit: {reason}")
+        self.runtime.log(f"leaving {len(positions):,} samples out of the fit, for {reason}")
         self.rounds, self.allowance = self.rounds + 1, self.allowance - len(positions)
         self._forget_solution(is_nearly_right=True)
+        before = len(self.core.rows)
         with self.runtime.stage("selection"):
             self.core.drop(positions)
+        self.left_out = self.left_out | {reason: self.left_out.get(reason, 0) + before - len(self.core.rows)}
         return True
 
     def _exclude_strays(self) -> None:
@@ -175,7 +179,7 @@ class _Screening:
             is_stray[shape.clique_members(estimate, self.tiny)] = True
             passed_over = min(shape.count_passed_over(estimate, self.count), len(is_stray) - 1 - self.count)
             del estimate
-            if self._exclude(np.flatnonzero(is_stray), "they are in tiny cliques"):
+            if self._exclude(np.flatnonzero(is_stray), "being in tiny cliques"):
                 self._solve_roughly()
             elif passed_over > self.passed_over:
                 self.passed_over = passed_over
@@ -199,14 +203,14 @@ class _Screening:
             with self.runtime.stage("selection"):
                 shortcuts = self.disagreement.shortcuts(self.core.operator)[: self.allowance]
             before = replace(self.core, operator=self.core.operator.over(list(self.core.operator.walks)))
-            spread = self._spread() if len(shortcuts) else 0
-            if not self._exclude(shortcuts, "their views disagree"):
+            left_out, spread = self.left_out, self._spread() if len(shortcuts) else 0
+            if not self._exclude(shortcuts, "having views that disagree"):
                 return
             self._solve_roughly()
             self._exclude_strays()
             if self._spread() < shape.STEP_SPREAD * spread:
                 self.runtime.log("taking them back, since they hold the graph together")
-                self.core = before
+                self.core, self.left_out = before, left_out
                 self._solve_roughly()
                 self._exclude_strays()
                 return

@@ -1,7 +1,6 @@
 """Coifman and Hirn's diffusion maps for changing data: each snapshot diffuses alone, and all are compared."""
 
 import copy
-import warnings
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
@@ -14,7 +13,6 @@ from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_query, pl
 from sparse_ad.engine.selection.shape import broad_first
 from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.engine.state import restore_snapshot, snapshot_state
-from sparse_ad.errors import DataWarning
 from sparse_ad.estimators.changing.propagated import PropagatedDistances
 from sparse_ad.estimators.changing.snapshot import AUTO_RANK, Job, resumed_or_fitted
 from sparse_ad.estimators.changing.spectral import SpectralDistances, powers, root_of_gap
@@ -25,7 +23,9 @@ from sparse_ad.inputs.snapshots import list_snapshots
 from sparse_ad.inputs.views import read_inputs, row_numbers, view_names
 from sparse_ad.operators.propagation import check_output_size
 from sparse_ad.runtime import Runtime, serial_blas
-from sparse_ad.solver import Spectrum
+from sparse_ad.solver import Spectrum, default_tolerance
+
+ROUNDING = 1e-4  # of a distance between snapshots of unit norm, whose points are in float32
 
 
 class ChangingDiffusion(BaseEstimator, Savable):
@@ -65,6 +65,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
     """
 
     _saved_as = "ChangingDiffusion"
+    _warns = True  # False for a model that we fit to data of our own making
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class ChangingDiffusion(BaseEstimator, Savable):
 
     def _jobs(self, X: Any) -> list[Job]:
         params, snapshots = self.get_params(), list_snapshots(X)
-        settings, own_settings = Settings.from_params(params), view_settings(params, len(snapshots))
+        settings, own_settings = Settings.from_params(params, self._warns), view_settings(params, len(snapshots))
         count = whole_number("n_components", self.n_components, 1)
         rank = whole_number("rank", self.rank, max(2, count), "auto")
         t = self.t if np.ndim(self.t) == 0 and self.t in ("auto", np.inf) else number("t", self.t, 1)
@@ -212,7 +213,8 @@ class ChangingDiffusion(BaseEstimator, Savable):
     def snapshot_embedding_(self) -> Array:
         products = self._products()
         if "graph" not in self._cache:
-            self._cache["graph"] = _graph_of_graphs(products, self.embeddings_.shape[2], self._seed, self.eigen_solver)
+            _, n, count = self.embeddings_.shape
+            self._cache["graph"] = _graph_of_graphs(products, n, count, self._seed, self.eigen_solver)
         return self._cache["graph"]
 
     def _state(self) -> dict[str, Any]:
@@ -260,11 +262,12 @@ def _distances_from(products: Array) -> Array:
     return root_of_gap(np.add.outer(np.diag(products), np.diag(products)), products)
 
 
-def _graph_of_graphs(products: Array, n_components: int, seed: int, eigen_solver: str) -> Array:
+def _graph_of_graphs(products: Array, n_samples: int, n_components: int, seed: int, eigen_solver: str) -> Array:
     """A diffusion map of the snapshots, from their inner products. Axes that do not exist are zero."""
     # Each chance break in a graph adds to its norm, and so to its distance from all others: scale that away.
     norms = np.sqrt(np.diag(products))
     distances = _distances_from(products / np.outer(norms, norms))
+    distances[distances < max(ROUNDING, default_tolerance(n_samples) / 2)] = 0  # or rounding would be drawn as shape
     n, embedding = len(distances), np.zeros((len(distances), n_components))
     if distances.any():
         model = DiffusionModel(
@@ -278,6 +281,6 @@ def _graph_of_graphs(products: Array, n_components: int, seed: int, eigen_solver
             n_jobs=1,
             random_state=seed,
         )
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # one odd snapshot may well take an axis
-            embedding[:, : n - 1] = model.fit(distances / np.median(distances[distances > 0])).embedding_
+        model._warns = False  # one odd snapshot may well take an axis
+        embedding[:, : n - 1] = model.fit(distances / np.median(distances[distances > 0])).embedding_
     return embedding

@@ -62,15 +62,6 @@ def learn_geometries(
     return [geometries[place] for place in np.argsort(order)]
 
 
-def _held_out(barrier: Barrier) -> Array:
-    """A third of the rows. Those of one group, or close in a time series, are near copies, and so go together."""
-    groups, sizes = np.unique(barrier.groups, return_inverse=True, return_counts=True)[1:]
-    if barrier.groups is not barrier.positions and sizes.max() < len(groups) / 4:
-        return groups % 3 == 0
-    run = np.clip(4 * barrier.window, 1, max(1, np.ptp(barrier.positions) // (3 * BLOCKS)))
-    return (barrier.positions // run if barrier.window else np.arange(len(groups))) % 3 == 0
-
-
 def _unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
     """``matrix``, without its zero columns, scaled to give the features a total variance of one."""
     matrix = matrix[:, matrix.any(axis=0)]
@@ -86,7 +77,7 @@ class _Learner:
         def pilot(places: Array) -> Pilot:
             return Pilot(places, barrier.take(places), [view.seed for view in views], runtime)
 
-        self.is_held_out = _held_out(barrier)
+        self.is_held_out = barrier.units(4, 3 * BLOCKS) % 3 == 0
         self.everyone, self.training = pilot(np.arange(n)), pilot(np.flatnonzero(~self.is_held_out))
         chosen = self._scalings(views, rows, pilot(some_rows(n, SCALING_ROWS)))
         self.samples = runtime.map(

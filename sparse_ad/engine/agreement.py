@@ -1,0 +1,112 @@
+"""How well the views agree on each coordinate, on rows that did not shape it.
+
+On the fitted rows even unrelated views agree, since the solver looked for just that. So a fold of the rows is
+taken out of the graphs, and the coordinates settle again without it. Each view then places those rows alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import sparse
+
+from sparse_ad.engine.core import Core
+from sparse_ad.kernel.walk import as_block
+from sparse_ad.neighbors import Barrier
+from sparse_ad.operators import Operator, PairsOperator
+
+FOLDS = 5
+ENOUGH_ROWS = 40_000  # no more folds are held out once this many rows have been
+RUN_WINDOWS, FEWEST_RUNS = 12, 25  # runs are long, since the rows at their ends have near copies outside
+SETTLING = 18  # products, times the root of the gap: a row hardly moves a slow coordinate, but it makes a fast one
+BLOCKS, DOUBT = 32, 3.0  # blocks of rows that err independently, and the standard errors that count as chance
+NONE, REAL = 0.1, 0.3  # agreement below the first is none, and from the second on a coordinate counts in full
+
+
+class Agreement(NamedTuple):
+    by_coordinate: Array  # (count,)
+    by_view: Array  # (n_views, count): with the other view that agrees best
+
+    @property
+    def weights(self) -> Array:
+        """From 0 for a coordinate with no agreement, to 1. If none has any, all count alike."""
+        weights = np.clip((self.by_view.max(axis=0) - NONE) / (REAL - NONE), 0, 1)
+        return weights / weights.max() if weights.any() else np.ones(len(weights))
+
+
+def _orthonormalise(block: Array) -> None:
+    """Each column against the earlier ones, in place, so that none drifts towards a slower one."""
+    block -= block.mean(axis=0, dtype=np.float64).astype(block.dtype)
+    gram = (block.T @ block).astype(np.float64) / len(block)
+    factor = np.linalg.cholesky(gram + np.diag(1e-4 * np.diag(gram) + 1e-30))
+    block[:] = block @ np.linalg.inv(factor).T.astype(block.dtype)
+
+
+def _settled(operator: Operator, functions: Array, is_held: Array, n_steps: int) -> tuple[Array, Array]:
+    """The functions without the held rows, beside a column of ones, and how much of each is the same as before."""
+    (n, count), runtime = functions.shape, operator.runtime
+    out, same = runtime.empty((n, (count // 8 + 1) * 8), np.float32), np.ones(count)
+    if not n_steps:
+        out[:, :count], out[:, count:] = functions, 1
+        out[is_held] = 0
+        return out, same
+    out.fill(0)
+    rest = Core(np.arange(n, dtype=np.int32), [], operator.over(list(operator.walks)))
+    rest.drop(np.flatnonzero(is_held))
+    if len(rest.rows) <= count + 1:
+        return out, same
+    before = functions[rest.rows].astype(np.float32, copy=False)
+    block, spare = (as_block(before, np.float32, runtime) for _ in range(2))
+    product = rest.operator.product(block)
+    for _ in range(n_steps):
+        block, spare = product(block, spare), block
+        _orthonormalise(block[:, :count])
+    # Close eigenvalues may have changed places, so each function is looked for among all the settled ones.
+    mixture = block[:, :count].T @ before / np.float32(len(before))
+    lengths = np.maximum(np.linalg.norm(mixture, axis=0), 1e-20)
+    out[rest.rows, :count], out[rest.rows, count] = block[:, :count] @ (mixture / lengths), 1
+    return out, np.minimum(lengths / np.maximum(before.std(axis=0), 1e-20), 1)
+
+
+def _correlation(first: Array, second: Array, blocks: Array) -> Array:
+    """Of matching standardised columns, fading to 0 where it is within chance."""
+    members = sparse.csc_array((np.ones(len(blocks)), blocks, np.arange(len(blocks) + 1)))
+    sums = np.array([members @ product for product in (first * second, first**2, second**2)])
+    plain, rest = sums[0].sum(axis=0) / len(first), sums.sum(axis=1, keepdims=True) - sums
+    jackknifed = rest[0] / np.sqrt(np.maximum(rest[1] * rest[2], 1e-30))
+    errors = (len(jackknifed) - 1) * jackknifed.var(axis=0)
+    return plain * np.clip(1 - DOUBT**2 * errors / np.maximum(plain**2, 1e-30), 0, 1)
+
+
+def measure_agreement(core: Core, values: Array, functions: Array, barrier: Barrier, seed: int) -> Agreement:
+    """For eigenfunctions on the core, whose samples have this ``barrier``."""
+    operator, count = core.operator, functions.shape[1]
+    runtime, n_views = operator.runtime, len(operator.walks)
+    units, n_steps = barrier.units(RUN_WINDOWS, FEWEST_RUNS), round(SETTLING * np.sqrt(np.clip(1 - values.min(), 0, 1)))
+    rank = np.cumsum(np.bincount(units) > 0) - 1
+    folds = (np.random.default_rng(seed).permutation(rank[-1] + 1) % FOLDS).astype(np.int8)[rank][units]
+    held, placings, sames = list[Array](), list[list[Array]](), []
+    for fold in range(FOLDS):
+        if sum(map(len, held)) >= ENOUGH_ROWS or not len(rows := np.flatnonzero(folds == fold)):
+            break
+        settled, same = _settled(operator, functions, folds == fold, n_steps)
+        sums = [walk.average(settled, runtime)[rows] for walk in operator.walks]
+        placings.append([each[:, :count] / np.maximum(each[:, count, None], 1e-30) for each in sums])
+        held.append(rows)
+        sames.append(same)
+    rows = np.concatenate(held)
+    blocks = np.unique(rank[units[rows]] % BLOCKS, return_inverse=True)[1]
+    views = [np.concatenate(parts) for parts in zip(*placings, strict=True)]
+    for view in views:
+        view -= view.mean(axis=0, dtype=np.float64).astype(np.float32)
+        view /= np.maximum(view.std(axis=0, dtype=np.float64), 1e-20).astype(np.float32)
+    pairs = np.zeros((n_views, n_views, count))
+    for first, second in zip(*np.triu_indices(n_views, 1), strict=True):
+        pairs[first, second] = pairs[second, first] = _correlation(views[first], views[second], blocks)
+    # Under groups, the views also agree on which group a row is not in. They then place it opposite its own value.
+    own = functions[rows] / np.maximum(functions[rows].std(axis=0), 1e-20)
+    faithful = np.clip(4 * np.max([np.mean(view * own, axis=0) for view in views], axis=0), 0, 1)
+    pairs = np.clip(pairs * np.mean(sames, axis=0) * faithful, 0, 1)
+    best = pairs.max(axis=1)
+    is_pairwise = isinstance(operator, PairsOperator)  # each coordinate then belongs to only some of the views
+    return Agreement(best.max(axis=0) if is_pairwise else pairs.sum(axis=(0, 1)) / (n_views * (n_views - 1)), best)
