@@ -1,7 +1,7 @@
 """The figures in docs/accuracy.md, under default settings unless a line names one.
 
 python scripts/accuracy.py scenes faults reuse significance unrelated
-python scripts/accuracy.py panel sizes agreement turntables tables --data DIR      DIR holds the .npz files that the page lists
+python scripts/accuracy.py panel sizes agreement turntables tables --data DIR      the page says what DIR holds
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time sparse_ad beside other tools, each in its own process, warm. Needs the `bench` extra, and Linux for memory.
 
-python scripts/benchmark.py headline one_view wide growth scaling calls startup serial
+python scripts/benchmark.py headline one_view wide growth scaling calls startup serial verdict
                             [--data DIR] [--only sparse_ad] [--plot FILE]
 python scripts/benchmark.py loops:200000 tori:50000          any scenes and sizes
 """
@@ -235,6 +235,21 @@ def time_calls(seed):
                 print(f"loops {n:,}: {name:36}{time.perf_counter() - start:7.3f} s", flush=True)
 
 
+def time_verdict(seed, data):
+    from sparse_ad import AlternatingDiffusion
+
+    for name, n in [("loops", WARM_ROWS), ("loops", 1_000_000), ("3_private", 500_000), *(REAL if data else ())]:
+        scene, start = make_scene(name, n, seed, data), time.perf_counter()
+        model, fitted = AlternatingDiffusion(**scene.settings).fit(scene.views), time.perf_counter()
+        model.summary()
+        added = time.perf_counter() - fitted
+        if n != WARM_ROWS:
+            print(
+                f"{name:14}fit {fitted - start:.2f} s, summary {added:.2f} s, {added / (fitted - start):.0%}",
+                flush=True,
+            )
+
+
 def time_serial(seed):
     """Fit on one thread, and count the time that more threads could not share."""
     from sparse_ad import AlternatingDiffusion
@@ -307,7 +322,7 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, calls, startup, serial, or SCENE:N")
+    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)}, calls, startup, serial, verdict, or SCENE:N")
     parser.add_argument("--data", type=Path, help="the folder of real data that docs/accuracy.md describes")
     parser.add_argument("--only", default="", help="run the contenders whose names start so")
     parser.add_argument("--limit", type=float, default=90, help="seconds for a run; the baseline gets five times that")
@@ -320,7 +335,9 @@ def main():
         return measure(*job, Path(data))
     results = {}
     for suite in arguments.suites:
-        if timer := {"calls": time_calls, "startup": time_startup, "serial": time_serial}.get(suite):
+        if suite == "verdict":
+            time_verdict(arguments.seed, arguments.data)
+        elif timer := {"calls": time_calls, "startup": time_startup, "serial": time_serial}.get(suite):
             timer(arguments.seed)
         else:
             name, _, n = suite.partition(":")

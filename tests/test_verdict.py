@@ -16,7 +16,7 @@ from scipy.signal import lfilter
 from scipy.stats import ortho_group
 
 from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DataWarning, DiffusionMap, common_test, load
-from sparse_ad.datasets import circle_r2, closed_curve, loops, tori
+from sparse_ad.datasets import circle_r2, closed_curve, loops, tori, twisted_tori
 
 pytestmark = pytest.mark.filterwarnings("ignore:coordinate .* lives on")
 
@@ -178,6 +178,13 @@ def test_the_test_finds_a_shared_walk_and_a_trait_of_subjects():
     assert model.agreement_.min() > 0.9
 
 
+@pytest.mark.parametrize("n", [60_000, 70_000])
+def test_the_test_on_a_sample_of_many_rows(n):
+    views, _ = twisted_tori(n)
+    assert common_test(views).pvalue <= 0.01
+    assert common_test([views[0], views[1][::-1]]).pvalue > 0.05
+
+
 def test_novelty_shows_rows_unlike_the_fitted_ones():
     views, _ = loops(3000)
     model, new = AlternatingDiffusion().fit([view[:2500] for view in views]), [view[2500:] for view in views]
@@ -238,3 +245,61 @@ def test_fits_in_threads_leave_the_warning_filters_alone():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: AlternatingDiffusion(refine=True).fit(views), range(12)))
     assert warnings.filters == before
+
+
+def ring(angle, rng):
+    return np.c_[on_circle(angle), rng.random(len(angle))] + 0.05 * rng.standard_normal((len(angle), 3))
+
+
+@pytest.mark.parametrize("n_groups", [5, 24, 25, 60])
+def test_offsets_between_groups_neither_hide_agreement_nor_make_it(n_groups):
+    rng = np.random.default_rng(0)
+    groups, angles = np.arange(3000) * n_groups // 3000, rng.random((2, 3000))
+    offsets = 0.3 * rng.standard_normal((2, n_groups, 3))[:, groups]
+    shared, unrelated = (
+        AlternatingDiffusion().fit(
+            [np.c_[ring(x, rng), size * own] for x, own in zip(seen, offsets, strict=True)], groups=groups
+        )
+        for seen, size in ((angles[[0, 0]], 1), (angles, 6))
+    )
+    assert shared.agreement_.min() > 0.9
+    assert unrelated.agreement_.max() < 0.15
+
+
+def test_what_rounding_leaves_in_a_constant_feature_is_not_magnified():
+    rng = np.random.default_rng(0)
+    x, batch = rng.random(3000), np.arange(3000) % 3
+    views = [np.c_[ring(x, rng), 1e-15 * rng.standard_normal((3, 3))[batch]] for _ in "ab"]
+    assert circle_r2(AlternatingDiffusion().fit_transform(views), x) > 0.98
+
+
+def test_auto_keeps_a_rare_class_beside_a_loop():
+    rng = np.random.default_rng(0)
+    x, is_rare = rng.random(4000), np.arange(4000) >= 3900
+    views = [on_circle(x) @ rng.normal(size=(2, 200)) + rng.normal(size=(4000, 200)) for _ in "ab"]
+    for view in views:
+        view[is_rare] += 0.6 * rng.normal(size=200)
+    embedding = AlternatingDiffusion("auto").fit_transform(views)
+    assert embedding.shape[1] <= 5
+    assert min(explained(embedding, on_circle(x)), explained(embedding, 1.0 * is_rare[:, None])) > 0.9
+
+
+def test_many_clusters_in_two_coordinates_are_no_continuum():
+    assert "clusters." in (
+        summary := AlternatingDiffusion().fit(types(np.random.default_rng(0), 2000, 10, 4)[0]).summary()
+    )
+    assert "continuum" not in summary
+
+
+def test_views_that_agree_only_in_pairs():
+    rng = np.random.default_rng(0)
+    views = [ring(x, rng) for x in rng.random((2, 1500))[[0, 0, 1, 1]]]
+    assert "only some pairs" in AlternatingDiffusion().fit(views).summary()
+    assert AlternatingDiffusion(4, order="pairs").fit(views).summary().startswith("The views share structure")
+
+
+def test_refined_noise_and_many_coordinates_of_few_rows():
+    rng = np.random.default_rng(0)
+    assert AlternatingDiffusion(12, refine=True).fit(types(rng, count=6, spread=4)[0]).agreement_[6:].max() < 0.3
+    x = rng.random(60)
+    assert AlternatingDiffusion(50).fit([ring(x, rng) for _ in "ab"]).agreement_[:2].min() > 0.8

@@ -4,6 +4,7 @@ On the fitted rows even unrelated views agree, since the solver looked for just 
 taken out of the graphs, and the coordinates settle again without it. Each view then places those rows alone.
 """
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ from sparse_ad.neighbors import Barrier
 from sparse_ad.operators import Operator, PairsOperator
 
 FOLDS = 5
-ENOUGH_ROWS = 40_000  # no more folds are held out once this many rows have been
-RUN_WINDOWS, FEWEST_RUNS = 12, 25  # runs are long, since the rows at their ends have near copies outside
+ENOUGH_UNITS, ENOUGH_ROWS = 3000, 40_000  # no more folds are held out than give either
+RUN_WINDOWS, FEWEST_UNITS = 12, 25  # runs are long, since the rows at their ends have near copies outside
 SETTLING = 18  # products, times the root of the gap: a row hardly moves a slow coordinate, but it makes a fast one
 BLOCKS, DOUBT = 32, 3.0  # blocks of rows that err independently, and the standard errors that count as chance
+ROWS_PER_COORDINATE = 4  # later coordinates cannot settle on so few rows, and get no agreement
+WITHIN_GROUPS = 0.3  # of a coordinate's spread: a smaller ripple within groups is not magnified in full
 NONE, REAL = 0.1, 0.3  # agreement below the first is none, and from the second on a coordinate counts in full
 
 
@@ -30,7 +33,7 @@ class Agreement(NamedTuple):
     @property
     def weights(self) -> Array:
         """From 0 for a coordinate with no agreement, to 1. If none has any, all count alike."""
-        weights = np.clip((self.by_view.max(axis=0) - NONE) / (REAL - NONE), 0, 1)
+        weights = np.clip((self.by_coordinate - NONE) / (REAL - NONE), 0, 1)
         return weights / weights.max() if weights.any() else np.ones(len(weights))
 
 
@@ -78,35 +81,55 @@ def _correlation(first: Array, second: Array, blocks: Array) -> Array:
     return plain * np.clip(1 - DOUBT**2 * errors / np.maximum(plain**2, 1e-30), 0, 1)
 
 
-def measure_agreement(core: Core, values: Array, functions: Array, barrier: Barrier, seed: int) -> Agreement:
-    """For eigenfunctions on the core, whose samples have this ``barrier``."""
+def _held_out_placings(core: Core, values: Array, functions: Array, folds: Array) -> tuple[Array, list[Array], Array]:
+    """The rows that were held out, each view's places for them, and how much of each function outlasted the folds."""
     operator, count = core.operator, functions.shape[1]
-    runtime, n_views = operator.runtime, len(operator.walks)
-    units, n_steps = barrier.units(RUN_WINDOWS, FEWEST_RUNS), round(SETTLING * np.sqrt(np.clip(1 - values.min(), 0, 1)))
-    rank = np.cumsum(np.bincount(units) > 0) - 1
-    folds = (np.random.default_rng(seed).permutation(rank[-1] + 1) % FOLDS).astype(np.int8)[rank][units]
+    n_steps = round(SETTLING * np.sqrt(np.clip(1 - values.min(), 0, 1)))
     held, placings, sames = list[Array](), list[list[Array]](), []
-    for fold in range(FOLDS):
-        if sum(map(len, held)) >= ENOUGH_ROWS or not len(rows := np.flatnonzero(folds == fold)):
-            break
+    for fold in range(folds.max() + 1):
+        rows = np.flatnonzero(folds == fold)
         settled, same = _settled(operator, functions, folds == fold, n_steps)
-        sums = [walk.average(settled, runtime)[rows] for walk in operator.walks]
+        sums = (walk.average(settled, operator.runtime)[rows] for walk in operator.walks)
         placings.append([each[:, :count] / np.maximum(each[:, count, None], 1e-30) for each in sums])
         held.append(rows)
         sames.append(same)
-    rows = np.concatenate(held)
-    blocks = np.unique(rank[units[rows]] % BLOCKS, return_inverse=True)[1]
-    views = [np.concatenate(parts) for parts in zip(*placings, strict=True)]
-    for view in views:
-        view -= view.mean(axis=0, dtype=np.float64).astype(np.float32)
-        view /= np.maximum(view.std(axis=0, dtype=np.float64), 1e-20).astype(np.float32)
-    pairs = np.zeros((n_views, n_views, count))
-    for first, second in zip(*np.triu_indices(n_views, 1), strict=True):
-        pairs[first, second] = pairs[second, first] = _correlation(views[first], views[second], blocks)
+    return (
+        np.concatenate(held),
+        [np.concatenate(parts) for parts in zip(*placings, strict=True)],
+        np.mean(sames, axis=0),
+    )
+
+
+def _standardise(places: Array, groups: Array) -> None:
+    """In place, about each group's mean."""
+    size = np.maximum(places.std(axis=0, dtype=np.float64), 1e-20)
+    for group in np.unique(groups):
+        places[groups == group] -= places[groups == group].mean(axis=0, dtype=np.float64).astype(places.dtype)
+    places /= np.maximum(places.std(axis=0, dtype=np.float64), WITHIN_GROUPS * size).astype(places.dtype)
+
+
+def measure_agreement(core: Core, values: Array, functions: Array, barrier: Barrier, seed: int) -> Agreement:
+    """For eigenfunctions on the core, whose samples have this ``barrier``."""
+    (n, count), n_views = functions.shape, len(core.operator.walks)
+    measured = max(1, min(count, n // ROWS_PER_COORDINATE))
+    centred_by = np.zeros(n, np.int8)
+    if barrier.groups is not barrier.positions and len(np.unique(barrier.groups)) < FEWEST_UNITS:
+        # So few groups cannot be spared, nor can they prove anything. Only agreement within them counts.
+        centred_by, barrier = barrier.groups, barrier._replace(groups=barrier.positions)
+    units = barrier.units(RUN_WINDOWS, FEWEST_UNITS)
+    units = (np.cumsum(np.bincount(units) > 0) - 1)[units]
+    folds = (np.random.default_rng(seed).permutation(units.max() + 1) % FOLDS).astype(np.int8)[units]
+    folds[folds >= FOLDS * min(ENOUGH_UNITS / (units.max() + 1), ENOUGH_ROWS / n)] = -1
+    rows, views, same = _held_out_placings(core, values[:measured], functions[:, :measured], folds)
+    own, blocks = functions[rows, :measured], np.unique(units[rows] % BLOCKS, return_inverse=True)[1]
+    for places in (*views, own):
+        _standardise(places, centred_by[rows])
     # Under groups, the views also agree on which group a row is not in. They then place it opposite its own value.
-    own = functions[rows] / np.maximum(functions[rows].std(axis=0), 1e-20)
     faithful = np.clip(4 * np.max([np.mean(view * own, axis=0) for view in views], axis=0), 0, 1)
-    pairs = np.clip(pairs * np.mean(sames, axis=0) * faithful, 0, 1)
+    pairs = np.zeros((n_views, n_views, count))
+    for first, second in combinations(range(n_views), 2):
+        correlations = np.clip(_correlation(views[first], views[second], blocks) * same * faithful, 0, 1)
+        pairs[first, second, :measured] = pairs[second, first, :measured] = correlations
     best = pairs.max(axis=1)
-    is_pairwise = isinstance(operator, PairsOperator)  # each coordinate then belongs to only some of the views
+    is_pairwise = isinstance(core.operator, PairsOperator)  # each coordinate then belongs to only some of the views
     return Agreement(best.max(axis=0) if is_pairwise else pairs.sum(axis=(0, 1)) / (n_views * (n_views - 1)), best)

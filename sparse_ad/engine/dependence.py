@@ -18,7 +18,8 @@ from scipy import sparse
 
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.extension import FittedView
-from sparse_ad.kernel.walk import Walk
+from sparse_ad.kernel import Kernel, Walk
+from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.solver.aggregates import aggregate, coarsen, summed_graph
 
@@ -95,6 +96,10 @@ def _partitions(walk: Walk, rng: np.random.Generator, runtime: Runtime) -> list[
 def _feature_sets(walk: Walk, points: Any, sample: Array, seed: int, runtime: Runtime) -> list[Array | None]:
     """For one view. ``points`` are those of the sample, or None if it has no dense ones."""
     rng, sets = np.random.default_rng(seed), list[Array | None]([None])
+    if points is not None and walk.n > 4 * MAX_ROWS:  # a new graph on the sample is cheaper than cutting the whole one
+        everyone = np.arange(len(sample))
+        graph = build_index(points, "euclidean", seed, runtime, is_thrifty=True).graph(10, Barrier.among(everyone))
+        walk, sample = Kernel.fit(graph, 5, None).walk(graph, True, 0, runtime), everyone
     if points is not None:
         # Clipping keeps a few wild rows from being all that is seen.
         low, high = np.quantile(points[:: len(points) // 1000 + 1], [0.002, 0.998], axis=0)
@@ -195,7 +200,7 @@ def measure_dependence(
         def features(view: int) -> list[Array | None]:
             walk = core.operator.walks[view]
             own_seed = seed + int(walk.degree.sum() * 1000) % 2**31  # differs between views, whatever their order
-            return _feature_sets(walk, views[view].dense_points(sample), sample, own_seed, runtime)
+            return _feature_sets(walk, views[view].dense_points(sample), sample, own_seed, runtime.quiet())
 
         sets = runtime.map(features, range(len(views)))
 

@@ -8,7 +8,7 @@ from numpy import ndarray as Array
 
 from sparse_ad.engine.agreement import Agreement, measure_agreement
 from sparse_ad.engine.dependence import CommonTestResult, measure_dependence
-from sparse_ad.engine.result import Fit, eigenfunctions
+from sparse_ad.engine.result import eigenfunctions
 from sparse_ad.estimators import components, refinement
 from sparse_ad.estimators.base import Embedder
 from sparse_ad.estimators.diffusion_map import DiffusionModel
@@ -93,29 +93,32 @@ class AlternatingModel(Embedder):
         refines = one_of("refine", self.refine, True, False)
         return max(0, refinement.COORDINATES - int(self.n_components)) if refines else 0
 
-    def _measure_agreement(self, fit: Fit, values: Array, functions: Array) -> Agreement:
+    def _measure_agreement(self, values: Array, functions: Array) -> Agreement:
+        fit = self._fit
         with serial_blas, fit.runtime.stage("agreement"):
             barrier = Barrier.among(fit.core.rows, self._groups, fit.window)
             return measure_agreement(fit.core, values, functions, barrier, fit.seed)
 
-    def _informative(self, fit: Fit) -> Array:
-        agreement = self._measure_agreement(fit, fit.values, fit.functions).by_view.max(axis=0)
-        return components.agreed(fit, agreement)
+    def _informative(self) -> Array:
+        return components.agreed(self._fit, self._agreement_of_functions().by_coordinate)
+
+    def _agreement_of_functions(self) -> Agreement:
+        if "agreement" not in self._cache:
+            self._cache["agreement"] = self._measure_agreement(self._fit.values, self._fit.functions)
+        return self._cache["agreement"]
 
     def _agreement(self) -> Agreement:
         self._check_fitted()
-        if "agreement" not in self._cache:
-            fit, count = self._fit, len(self._fit.values) if self._refiner else self._kept.max() + 1
-            agreement = self._measure_agreement(fit, fit.values[:count], fit.functions[:, :count])
-            mixture = np.eye(count)[:, self._kept]
-            if self._refiner:  # each of its coordinates is mostly a mixture of the eigenfunctions
-                mixture = (fit.functions.T @ self.embedding_[fit.core.rows]) ** 2 + 1e-300
-            self._cache["agreement"] = Agreement(*(part @ (mixture / mixture.sum(axis=0)) for part in agreement))
-        return self._cache["agreement"]
+        fit = self._fit
+        shares = np.eye(len(fit.values))[:, self._kept]
+        if self._refiner:  # its coordinates inherit from the eigenfunctions that they are mixtures of
+            refined = self.embedding_[fit.core.rows]
+            shares = (fit.functions.T @ refined / len(refined)) ** 2 / np.maximum(refined.var(axis=0), 1e-300)
+        return Agreement(*(np.minimum(part @ shares, 1) for part in self._agreement_of_functions()))
 
     @property
     def agreement_(self) -> Array:
-        return self._agreement().by_coordinate.copy()
+        return self._agreement().by_coordinate
 
     def _column_weights(self) -> Array | float:
         return self._agreement().weights if self._weighs_by_agreement else 1.0
@@ -172,7 +175,7 @@ class AlternatingModel(Embedder):
             if self._weighs_by_agreement:
                 functions = fit.functions if spectrum is None else eigenfunctions(fit.core.operator, spectrum)
                 values = (spectrum or fit).values[: len(weights)]
-                weights *= self._measure_agreement(fit, values, functions[:, : len(weights)]).weights
+                weights *= self._measure_agreement(values, functions[:, : len(weights)]).weights
             self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
         return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
 

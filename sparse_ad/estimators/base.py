@@ -85,9 +85,10 @@ class Embedder(Savable):
             for view in fit.views:
                 view.copy_points()
             self._groups = problem.groups
-            self._adopt(
-                fit, self._informative(fit) if self.n_components == "auto" else np.arange(count), inputs.columns
-            )
+            self._adopt(fit, np.arange(count), inputs.columns)
+            if self.n_components == "auto":
+                self._kept = self._informative()
+                self.n_components_ = len(self._kept)
             self._remember_columns(X, inputs)
             self.embedding_ = self._embed()
         self._describe()
@@ -97,9 +98,9 @@ class Embedder(Savable):
         runtime.log(f"done in {sum(runtime.timings.values()):.1f} s")
         return inputs.index
 
-    def _informative(self, fit: Fit) -> Array:
+    def _informative(self) -> Array:
         """The eigenfunctions that ``n_components="auto"`` keeps."""
-        return components.informative(fit, components.above_noise(fit))
+        return components.informative(self._fit, components.above_noise(self._fit))
 
     def _column_weights(self) -> Array | float:
         """What each coordinate counts for in ``kneighbors``."""
@@ -163,7 +164,8 @@ class Embedder(Savable):
     def novelty(self, X: Any) -> Array:
         """For each new sample, its distance to the nearest fitted one, in units of the local scale: (len(X),).
 
-        It is below about 1 for samples like the fitted ones. The view in which a sample lies farthest counts.
+        It is below about 1 for samples like the fitted ones. The view in which a sample lies farthest counts, in
+        the model's own metric, so a feature that the metric ignores has no say.
         """
         return self._place_and_judge(self._read_new(X).matrices)[1]
 

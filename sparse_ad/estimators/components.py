@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.agreement import REAL
+from sparse_ad.engine.agreement import NONE, REAL
 from sparse_ad.engine.result import Fit
 from sparse_ad.engine.selection.shape import is_step, support
-from sparse_ad.estimators.form import count_clusters
+from sparse_ad.estimators.form import count_clusters, find_loop
 from sparse_ad.inputs.rows import some_rows
 
 CANDIDATES = 22  # coordinates that n_components="auto" chooses from
 SAMPLE_ROWS, REGRESSION_NEIGHBORS = 4000, 8
 NOISE = 0.6  # an eigenvalue below this share of the first belongs to no shared structure
 INNER_SUPPORT = 0.25  # beside clusters, a coordinate on a smaller share of the samples describes only one of them
-SUDDEN = 0.5  # a fall in agreement from one coordinate to the next
+SUDDEN, CLIFF = 0.5, 0.6  # from one coordinate to the next: a fall in agreement, and a ratio of eigenvalues
+LEVELS = 5  # to which a coordinate that parts clusters is rounded
 NEW = 0.5  # standard deviations of a column that the earlier ones must leave unexplained
 
 
@@ -39,22 +40,23 @@ def new_directions(embedding: Any, threshold: float = NEW) -> Array:
     embedding = np.asarray(embedding)
     if embedding.ndim != 2 or len(embedding) < 3:
         raise ValueError(f"expected an embedding of 3 or more rows, but got shape {embedding.shape}")
-    return _new_after(embedding[np.random.default_rng(0).permutation(len(embedding))[:SAMPLE_ROWS]], 1, threshold)
+    return _new_after(embedding[np.random.default_rng(0).permutation(len(embedding))[:SAMPLE_ROWS]], [0], threshold)
 
 
-def _new_after(sample: Array, n_kept: int, threshold: float) -> Array:
-    """The first ``n_kept`` columns, and the later ones that add a direction."""
+def _new_after(sample: Array, kept: list[int], thresholds: Array | float) -> Array:
+    """The columns ``kept``, and those that add a direction to them and to the earlier ones."""
     from scipy.spatial import KDTree
 
-    columns = sample / np.maximum(sample.std(axis=0), 1e-300)
-    kept, ranks = list(range(n_kept)), range(2, min(REGRESSION_NEIGHBORS, len(sample) - 1) + 2)
+    columns, start = sample / np.maximum(sample.std(axis=0), 1e-300), 0
+    # Few rows need narrow neighbourhoods, or no fast harmonic could be predicted.
+    ranks = range(2, int(np.clip(len(sample) // 100, 2, REGRESSION_NEIGHBORS)) + 2)
     while True:
         neighbors = KDTree(columns[:, kept]).query(columns[:, kept], ranks)[1]
-        errors = (columns - columns[neighbors].mean(axis=1)).std(axis=0)
-        later = np.flatnonzero(errors[kept[-1] + 1 :] > threshold)
-        if not len(later):
-            return np.array(kept)
-        kept.append(kept[-1] + 1 + int(later[0]))
+        is_new = (columns - columns[neighbors].mean(axis=1)).std(axis=0) > thresholds
+        is_new[:start] = is_new[kept] = False
+        if not is_new.any():
+            return np.sort(kept)
+        kept = [*kept, start := int(np.argmax(is_new))]
 
 
 def above_noise(fit: Fit) -> Array:
@@ -65,23 +67,32 @@ def above_noise(fit: Fit) -> Array:
     return np.flatnonzero(is_usable)
 
 
-def informative(fit: Fit, candidates: Array) -> Array:
-    """Of the ``candidates``, every coordinate that parts clusters, and then those that add a direction."""
+def informative(fit: Fit, candidates: Array, thresholds: Array | float = NEW) -> Array:
+    """Of the ``candidates``, every coordinate that parts clusters, and those that add a direction."""
     if len(fit.functions) <= 2:
         return candidates
     sample = fit.functions[some_rows(len(fit.functions), SAMPLE_ROWS)][:, candidates].astype(np.float64)
     n_steps = int(np.argmin(np.r_[is_step(fit.core.operator, fit.spectrum)[candidates], False]))
     n_steps = max(n_steps, count_clusters(sample) - 1)
+    parting = [at for at in range(len(candidates)) if at < n_steps or count_clusters(sample[:, [at]]) > 1]
     # Within a cluster its own coordinates ripple with what varies there, and would seem to hold that already.
-    sample[:, :n_steps] = np.round(3 * sample[:, :n_steps])
-    return candidates[_new_after(sample, max(1, n_steps), NEW)]
+    sample[:, parting] = np.round(sample[:, parting] / np.ptp(sample[:, parting], axis=0).clip(1e-9) * LEVELS)
+    # A harmonic decays four times as fast as its base, so the slowest of the rest are none.
+    rates = -np.log(np.clip(fit.values[candidates], 1e-9, 1))
+    is_kept = rates <= 2 * np.delete(rates, parting).min(initial=np.inf)
+    is_kept[parting] = True
+    return candidates[_new_after(sample, np.flatnonzero(is_kept).tolist(), thresholds)]
 
 
 def agreed(fit: Fit, agreement: Array) -> Array:
     """The coordinates that the views agree on, or else the first. A continuum's harmonics are left out."""
-    real = np.flatnonzero(agreement >= REAL)
+    real = np.flatnonzero(agreement >= min(REAL, max(NONE, agreement.max() / 2)))
     if not len(real):
         return np.arange(1)
-    # Harmonics fade slowly. Agreement that ends at once marks the last of a few classes.
-    ends_at_once = real[-1] + 1 < len(agreement) and agreement[real[-1]] - agreement[real[-1] + 1 :].max() > SUDDEN
-    return real if ends_at_once else informative(fit, real)
+    # Harmonics go on and on. Agreement that ends at once marks the last of a few overlapping classes.
+    later, leading = agreement[real[-1] + 1 :], fit.functions[some_rows(len(fit.functions), SAMPLE_ROWS)][:, real[:2]]
+    is_cliff = len(later) and fit.values[real[-1] + 1] < CLIFF * fit.values[real[-1]]
+    if is_cliff and agreement[real[-1]] - later.max() > SUDDEN and not find_loop(leading):
+        return real
+    noise = (1 - agreement[real]) / (1 + agreement[real])  # the share of a coordinate that nothing could predict
+    return informative(fit, real, np.sqrt(NEW**2 + noise))

@@ -1,11 +1,13 @@
 """What form a few coordinates take: clusters, a loop, or a mere function of the row number."""
 
-from itertools import combinations
+from itertools import pairwise
 
 import numpy as np
 from numpy import ndarray as Array
 
-TIGHT = 0.83  # of the variance lies between clusters; cutting a line or a circle into parts explains 0.82 at most
+TIGHT = 0.82  # of the variance lies between clusters; cutting a line or a circle into parts explains 0.81
+BY_CHANCE = 0.8  # more than that, over the root of the number of rows
+MOST_GAPS, IN_GAPS = 32, 0.7  # a lumpy column has this share of its range in so many gaps
 BORDER, ON_BORDERS = 0.2, 0.08  # of the way between two centres, and the most of any cluster that may lie there
 HOLE, IN_HOLE = 0.5, 0.05  # a loop has under this share of its samples within this part of its radius; a disc has 0.12
 SECTORS, THINNEST = 10, 0.1  # each sector of a loop has at least this part of an even share
@@ -36,7 +38,9 @@ def _are_clusters(columns: Array) -> bool:
     margins = np.ptp(np.sort(nearness, axis=1)[:, -2:], axis=1)
     is_between = margins < BORDER / 2 * np.sum((earlier[first] - earlier[second]) ** 2, axis=1)
     on_borders = np.max(is_between @ members / np.maximum(members.sum(axis=0), 1))
-    return bool(np.sum((members @ centres) ** 2) > TIGHT * points.size and on_borders < ON_BORDERS)
+    means = members @ centres
+    tightness = np.linalg.eigvalsh(means.T @ means / len(points))[0]  # in the worst direction
+    return bool(tightness > TIGHT + BY_CHANCE / np.sqrt(len(points)) and on_borders < ON_BORDERS)
 
 
 def count_clusters(columns: Array) -> int:
@@ -45,9 +49,15 @@ def count_clusters(columns: Array) -> int:
     return next((count + 1 for count in counts if _are_clusters(columns[:, :count])), 1)
 
 
+def is_lumpy(column: Array) -> bool:
+    """Whether the values gather in lumps with empty gaps between, however many more than the columns could part."""
+    gaps = np.sort(np.diff(np.sort(column)[len(column) // 100 : len(column) - len(column) // 100]))
+    return bool(gaps[len(gaps) - min(MOST_GAPS, len(column) // 20) :].sum() > IN_GAPS * gaps.sum())
+
+
 def find_loop(columns: Array) -> tuple[int, int] | None:
-    """The first two columns whose rows go all the way round a hole."""
-    for pair in combinations(range(columns.shape[1]), 2):
+    """The first two adjacent columns whose rows go all the way round a hole."""
+    for pair in pairwise(range(columns.shape[1])):
         x, y = _whitened(columns[:, pair]).T
         radii, sectors = np.hypot(x, y), np.histogram(np.arctan2(y, x), SECTORS, (-np.pi, np.pi))[0]
         if np.mean(radii < HOLE * np.median(radii)) < IN_HOLE and sectors.min() >= THINNEST * sectors.mean():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.agreement import NONE, REAL
+from sparse_ad.engine.agreement import NONE, REAL, Agreement
 from sparse_ad.engine.dependence import LEVEL, CommonTestResult
 from sparse_ad.estimators import form
 from sparse_ad.inputs.rows import some_rows
@@ -57,13 +57,17 @@ def _form(embedding: Array, real: Array) -> Iterator[Finding]:
     # A loop that is crowded in places would pass for clusters.
     n_clusters = 1 if form.find_loop(sample[:, real[:2]]) else form.count_clusters(sample[:, real])
     parting, rest = real[: n_clusters - 1], real[n_clusters - 1 :]
-    if len(parting):
+    loop = form.find_loop(sample[:, rest[:LOOP_CANDIDATES]])
+    lumpy = [] if loop else [column for column in rest if form.is_lumpy(sample[:, column])]
+    if lumpy:
+        yield Finding(f"{_coordinates(np.r_[parting, lumpy])}: the samples form many clusters.")
+    elif len(parting):
         more = " or more" * (len(parting) == embedding.shape[1])
         yield Finding(f"{_coordinates(parting)}: the samples form {n_clusters}{more} clusters.")
-    if loop := form.find_loop(sample[:, rest[:LOOP_CANDIDATES]]):
+    if loop:
         yield Finding(f"{_coordinates(rest[list(loop)])}: the samples form a loop.")
-    elif len(rest):
-        yield Finding(f"{_coordinates(rest)}: the samples form a continuum.")
+    elif len(rest := np.setdiff1d(rest, lumpy)):
+        yield Finding(f"{_coordinates(rest)}: the samples form a continuum, or clusters that overlap.")
 
 
 def _order_of_rows(embedding: Array, columns: Iterable[int]) -> Iterator[Finding]:
@@ -82,15 +86,39 @@ def _order_of_rows(embedding: Array, columns: Iterable[int]) -> Iterator[Finding
         yield Finding(f"{_coordinates(following)}: {text}", True)
 
 
-def _sharing(model: Any, test: CommonTestResult | bool, names: list[str]) -> Finding:
-    by_view = model._agreement().by_view.max(axis=1)
-    if strangers := [names[view] for view in np.flatnonzero((by_view < NONE) & (by_view.max() >= REAL))]:
+def _partial_sharing(agreement: Agreement, names: list[str]) -> Finding | None:
+    """For three views or more, of which only some agree."""
+    by_view, start = agreement.by_view.max(axis=1), "Nothing common to all the views was found"
+    if by_view.max() < REAL:
+        return None
+    if strangers := [names[view] for view in np.flatnonzero(by_view < NONE)]:
         verb, pronoun = ("share", "them") if len(strangers) > 1 else ("shares", "it")
         text = f"{_listed(strangers)} {verb} nothing with the others in these coordinates. Try leaving {pronoun} out."
-        return Finding(f"Nothing common to all the views was found: {text}", True)
-    return Finding(
-        test.summary if isinstance(test, CommonTestResult) else "Whether the views share anything was not tested."
-    )
+        return Finding(f"{start}: {text}", True)
+    if agreement.by_coordinate.max() < by_view.max() / 2:
+        return Finding(f'{start}: only some pairs of them agree. The order "pairs" keeps what any two share.', True)
+    return None
+
+
+def _sharing(test: CommonTestResult | None) -> Finding:
+    if test is None:
+        return Finding("Whether the views share anything was not tested.")
+    if test.pvalue > LEVEL:
+        return Finding(f"The views agree on held-out rows, though the test cannot confirm it (p = {test.pvalue:.2g}).")
+    return Finding(test.summary)
+
+
+def _nothing(test: CommonTestResult | None) -> Finding:
+    if test is None or test.pvalue > LEVEL:
+        return Finding(
+            f"Nothing common was found{f' (p = {test.pvalue:.2g})' if test else ''}: the embedding is likely noise.",
+            True,
+        )
+    if test.pvalue > LEVEL / 5:
+        text = f"the views agree on no coordinate, and the test finds only a hint (p = {test.pvalue:.2g})."
+        return Finding(f"Nothing common was found: {text}", True)
+    text = "but they agree on none of these coordinates. The result is weak, and may be noise."
+    return Finding(f"The views share something (p = {test.pvalue:.3g}), {text}", True)
 
 
 def _explained(model: Any, names: list[str]) -> Iterator[Finding]:
@@ -125,22 +153,20 @@ def findings(model: Any, test: CommonTestResult | bool | None = None) -> list[Fi
         By default the test is run. False leaves it out.
     """
     model._check_fitted()
-    test = model._test() if test is None or test is True else test
-    # With three views or more, two that agree are enough to show that a coordinate is no noise.
-    agreement, names = model._agreement().by_view.max(axis=0), model._names(len(model._fit.views))
-    if test and test.pvalue > LEVEL:
-        found = [
-            Finding(test.summary, True),
-            *(_order_of_rows(model.embedding_, range(len(agreement))) if test.is_undecided else ()),
-        ]
-    elif agreement.max() < NONE:
-        trace = f" The test finds at most a trace (p = {test.pvalue:.3g}), which they do not carry." if test else ""
-        found = [
-            Finding(f"Nothing common was found: the views agree on no coordinate, so these are noise.{trace}", True)
-        ]
+    result = test if isinstance(test, CommonTestResult) else None if test is False else model._test()
+    measured, names = model._agreement(), model._names(len(model._fit.views))
+    agreement, embedding = measured.by_coordinate, model.embedding_
+    real, is_doubted = np.flatnonzero(agreement >= REAL), result is not None and result.pvalue > LEVEL
+    if not is_doubted and (partial := _partial_sharing(measured, names)):
+        found = [partial]
+    elif result and result.is_undecided and len(real):
+        text = f"the views agree ({_span(agreement[real])}). If you sorted the rows, shuffle them to see if that holds."
+        found = [Finding(result.summary, True), Finding(f"{_coordinates(real)}: {text}", True)]
+        found += _order_of_rows(embedding, real)
+    # Where the order of the rows explains nothing, strong agreement on held-out rows is the better evidence.
+    elif agreement.max() < (STRONG if is_doubted else NONE):
+        found = [_nothing(result)]
     else:
-        found = [_sharing(model, test, names), *_strength(agreement)]
-        if len(real := np.flatnonzero(agreement >= REAL)):
-            found += _form(model.embedding_, real)
-        found += [*_order_of_rows(model.embedding_, np.flatnonzero(agreement >= NONE)), *_explained(model, names)]
+        found = [_sharing(result), *_strength(agreement), *(_form(embedding, real) if len(real) else ())]
+        found += [*_order_of_rows(embedding, np.flatnonzero(agreement >= NONE)), *_explained(model, names)]
     return [*found, *_samples(model)]

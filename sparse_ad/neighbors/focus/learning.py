@@ -9,7 +9,14 @@ from numpy import ndarray as Array
 from sparse_ad.inputs.rows import some_rows
 from sparse_ad.neighbors.focus import directions
 from sparse_ad.neighbors.focus.pilot import BLOCKS, Pilot, proven_gain, squared_reach, walk_on
-from sparse_ad.neighbors.focus.units import LEARNING_WIDTH, WIDTH, ScaledSample, choose_scalings, scales_to_try
+from sparse_ad.neighbors.focus.units import (
+    LEARNING_WIDTH,
+    WIDTH,
+    ScaledSample,
+    choose_scalings,
+    scaled_geometry,
+    scales_to_try,
+)
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.neighbors.graph import Barrier
 from sparse_ad.neighbors.projection import Projection
@@ -99,7 +106,7 @@ class _Learner:
 
         def options(at: int) -> list[ScaledSample]:
             data, given = views[at].data, views[at].geometry
-            scaled = [(scale, Geometry.learn(data, rows, given.metric, scale, runtime)) for scale in trials[at]]
+            scaled = [(scale, scaled_geometry(data, rows, given, scale, runtime)) for scale in trials[at]]
             return [
                 ScaledSample.of(data, rows[pilot.rows], *option, runtime, WIDTH) for option in [(None, given), *scaled]
             ]

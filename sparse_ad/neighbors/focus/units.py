@@ -17,6 +17,7 @@ from sparse_ad.runtime import Runtime
 WIDTH = 32  # columns of a focused view
 LEARNING_WIDTH = 96  # a wider view is learned from through this many principal components
 UNEVEN = 4.0  # a scaling is tried if features' spreads, or a far row's distance and a usual one's, differ so much
+ROUNDING = 1e-12  # of the widest feature's spread: less is what arithmetic leaves in a constant one
 LEAST_GAIN = {None: 0.0, "standard": 0.03, "rank": 0.1}  # in shared neighbours, for which the user's units are given up
 
 
@@ -26,16 +27,30 @@ def _squared_lengths(rows: Any, centre: Array) -> Array:
     return np.vecdot(offsets := rows - centre, offsets)
 
 
+def _spreads(points: Any) -> Array:
+    points = points.astype(np.float64)
+    if sparse.issparse(points):
+        return np.sqrt(np.maximum((points * points).mean(axis=0) - points.mean(axis=0) ** 2, 0))
+    return points.std(axis=0)
+
+
+def _is_rounding(spreads: Array) -> Array:
+    return spreads <= ROUNDING * spreads.max()
+
+
+def scaled_geometry(data: Any, rows: Array, given: Geometry, scale: str, runtime: Runtime) -> Geometry:
+    """``given`` under another scaling, which does not magnify what rounding has left in constant features."""
+    geometry = Geometry.learn(data, rows, given.metric, scale, runtime)
+    spreads = _spreads(given.points(data, rows[some_rows(len(rows), 1000)], runtime))
+    assert geometry.scaling is not None
+    geometry.scaling.factor[_is_rounding(spreads) & (spreads > 0)] *= ROUNDING / 10
+    return geometry
+
+
 def scales_to_try(points: Any) -> list[str]:
     """The scalings that would much change the distances among these few points."""
-    is_sparse = sparse.issparse(points)
-    points = points.astype(np.float64)
-    spreads = (
-        np.sqrt(np.maximum((points * points).mean(axis=0) - points.mean(axis=0) ** 2, 0))
-        if is_sparse
-        else points.std(axis=0)
-    )
-    scales = ["standard"] * bool(spreads.max() > UNEVEN * spreads[spreads > 0].min(initial=np.inf))
+    is_sparse, spreads, points = sparse.issparse(points), _spreads(points), points.astype(np.float64)
+    scales = ["standard"] * bool(spreads.max() > UNEVEN * spreads[~_is_rounding(spreads)].min(initial=np.inf))
     if is_sparse:  # ranks would fill in the zeros
         return scales
     usual, far = np.quantile(_squared_lengths(points, np.median(points[::4], axis=0)), [0.5, 0.995])
@@ -97,7 +112,7 @@ class ScaledSample:
         if width <= LEARNING_WIDTH:  # each feature gets one size, so that learning does not depend on its units
             points -= mean
             deviations = points.std(axis=0)
-            deviations[deviations < 1e-20] = 1
+            deviations[_is_rounding(deviations) | (deviations < 1e-20)] = 1
             basis, features = np.diag(1 / deviations), points / deviations
             axes = deviations[:, None] * leading_axes(points.T @ points, width)
         else:
