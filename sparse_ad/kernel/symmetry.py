@@ -111,7 +111,7 @@ def symmetric_walk(graph: Graph, weights: Array, runtime: Runtime) -> Walk:
         return runtime.empty(count, np.int32), runtime.empty(count, np.int32), runtime.empty(count, np.float32)
 
     send(room_for(0), False)
-    mail = room_for(places.sum())
+    mail = room_for(int(places.sum()))
     places[:] = np.cumsum(places.T).reshape(places.shape).T - places
     starts = places[0].copy()
     send(mail, True)
