@@ -141,6 +141,7 @@ def significance(data):
         "loops": twice(lambda: loops(1000, int(rng.integers(2**31)))[0][0]),
         "windows, AR 0.9": twice(lambda: sliding_window_view(smooth(0.9, 2049), 50)),
         "windows, AR 0.99": twice(lambda: sliding_window_view(smooth(0.99, 2049), 50)),
+        "long, smooth windows": twice(lambda: sliding_window_view(lfilter([1], [1, -1.9, 0.905], normal(3199)), 200)),
         "AR 0.99, one noisy": lambda: common_test(
             [smooth(0.99, 2000, 10) + size * normal((2000, 10)) for size in (0, 17.7)]
         ),

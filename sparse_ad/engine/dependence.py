@@ -28,6 +28,7 @@ WIDTH = 48  # features in a set, at most
 CELLS = (8, 48, 400)  # about how many a partition has
 BLOCKS = 64
 NARROWING, FEWEST_FREQUENCIES = 4, 48  # a slow variable under noise shows only in a band of low frequencies
+NARROW_WIDTH = 4  # linear features in such a band; the learned metric puts the shared ones first
 LEVEL = 0.05
 
 
@@ -157,6 +158,8 @@ def _white_bands(features: Array, lengths: Array, is_mixed: bool) -> Iterator[tu
         if not FEWEST_FREQUENCIES <= kept.sum() < len(spectrum):
             return
         spectrum, lengths = spectrum[frequencies < np.repeat(kept, lengths)], kept
+        if is_mixed:  # many linear features of a window are delayed copies, which would tie distant blocks together
+            spectrum = _unit_rows(spectrum[:, :NARROW_WIDTH])
 
 
 def _likeness(first: Array, second: Array) -> Array:
