@@ -1,6 +1,6 @@
 """Time sparse_ad beside other tools, each in its own process, warm. Needs the `bench` extra, and Linux for memory.
 
-python scripts/benchmark.py headline one_view wide growth scaling calls startup serial verdict
+python scripts/benchmark.py headline one_view wide awkward growth scaling calls startup serial verdict
                             [--data DIR] [--only sparse_ad] [--plot FILE]
 python scripts/benchmark.py loops:200000 tori:50000          any scenes and sizes
 """
@@ -131,7 +131,7 @@ CONTENDERS = {
     "dense": run_dense,
 }
 OURS, BASELINE = list(CONTENDERS)[:4], ["sparse_ad", "baseline"]
-WIDE = "3_private heavy_noise common_2d common_3d 50_clusters 5_views 30_components 768_cosine sparse ties"
+WIDE = "heavy_noise common_2d common_3d 50_clusters 5_views 30_components 768_cosine"
 REAL = [("noisy-mnist", 100_000), ("mnist-halves", 0), ("ecg", 0), ("motion", 0), ("turntables", 200_000)]
 GENERATED = [("loops", 4000), ("3_private", 500_000), ("loops", 1_000_000), ("tori", 1_000_000)]
 ONE_VIEW = ["sparse_ad", "pynndescent's graph", "manifolds-rs", "scanpy"]
@@ -139,7 +139,7 @@ SUITES = {
     "headline": [(scene, n, [*BASELINE, "faiss"]) for scene, n in REAL + GENERATED],
     "one_view": [("one_mnist", 0, ONE_VIEW), ("one_motion", 0, ONE_VIEW), ("one_view", 200_000, ONE_VIEW)],
     "wide": [(scene, 100_000, BASELINE) for scene in WIDE.split()],
-    "tables": [("sleep_hmc", 0, BASELINE), ("dsa_activity", 0, BASELINE)],
+    "awkward": [(scene, 100_000, OURS[:1]) for scene in ("sparse", "ties", "sleep_hmc", "dsa_activity")],
     "growth": [
         *(("noisy-mnist", n, OURS[:1]) for n in (100_000, 450_000)),
         ("loops", 1_000_000, OURS),
@@ -304,17 +304,12 @@ def plot(results, path):
 
     figure = Figure((6.4, 4), layout="constrained")
     axes = figure.subplots()
-    for scene, contender, label in [
-        ("loops", "baseline", "baseline, two views"),
-        ("one_view", "manifolds-rs", "manifolds-rs, one view"),
-        ("loops", "sparse_ad", "sparse_ad, two views"),
-        ("one_view", "sparse_ad", "sparse_ad, one view"),
-    ]:
+    for contender in BASELINE:
         points = sorted(
-            (key[1], result["seconds"]) for key, result in results.items() if key[::2] == (scene, contender)
+            (key[1], result["seconds"]) for key, result in results.items() if key[::2] == ("loops", contender)
         )
-        axes.loglog(*np.reshape(points, (-1, 2)).T, "o-" if scene == "loops" else "s--", label=label)
-    axes.set(xlabel="samples (64 features a view)", ylabel="seconds")
+        axes.loglog(*np.reshape(points, (-1, 2)).T, "o-", label=contender)
+    axes.set(xlabel="samples of loops (two views of 64 features)", ylabel="seconds")
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(path, dpi=110)

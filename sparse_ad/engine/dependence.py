@@ -28,7 +28,6 @@ WIDTH = 48  # features in a set, at most
 CELLS = (8, 48, 400)  # about how many a partition has
 BLOCKS = 64
 NARROWING, FEWEST_FREQUENCIES = 4, 48  # a slow variable under noise shows only in a band of low frequencies
-NARROW_WIDTH = 4  # linear features in such a band; the learned metric puts the shared ones first
 LEVEL = 0.05
 
 
@@ -137,29 +136,27 @@ def _unit_rows(values: Array) -> Array:
     return values / (np.sqrt(np.vecdot(values, values))[:, None] + np.float32(1e-20))
 
 
-def _white_bands(features: Array, lengths: Array, is_mixed: bool) -> Iterator[tuple[Array, Array]]:
+def _white_bands(features: Array, lengths: Array, is_linear: bool) -> Iterator[tuple[Array, Array]]:
     """The features with a flat spectrum, by frequency and by row: first in full, then in ever narrower bands.
 
-    Features that are mixed with each other are also made uncorrelated, or the noisiest would hide the rest.
+    Linear features are also made uncorrelated, or the noisiest would hide the rest. They get no narrow bands:
+    there, those of any two smooth signals look a little alike.
     """
     spectrum = _unit_rows(_cosine_transform(features - features.mean(axis=0), lengths))
     # Centring leaves a hole at frequency 0. All views would share it, so it is filled at random.
     rng = np.random.default_rng(zlib.crc32(spectrum[-1].tobytes()))
     spectrum[0] = _unit_rows(rng.standard_normal((1, len(spectrum)), np.float32) @ spectrum)
+    if is_linear:
+        variances, axes = np.linalg.eigh((spectrum.T @ spectrum).astype(np.float64))
+        ridge = variances.mean() * (0.01 + 4 * spectrum.shape[1] / len(spectrum)) + 1e-20
+        spectrum = _unit_rows(spectrum @ (axes / np.sqrt(np.maximum(variances, 0) + ridge)).astype(np.float32))
     while True:
-        band = spectrum
-        if is_mixed:
-            variances, axes = np.linalg.eigh((band.T @ band).astype(np.float64))
-            ridge = variances.mean() * (0.01 + 4 * band.shape[1] / len(band)) + 1e-20
-            band = _unit_rows(band @ (axes / np.sqrt(np.maximum(variances, 0) + ridge)).astype(np.float32))
-        yield band, _cosine_transform(band, lengths, is_inverse=True)
+        yield spectrum, _cosine_transform(spectrum, lengths, is_inverse=True)
         frequencies = np.arange(len(spectrum)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         kept = -(-lengths // NARROWING)
-        if not FEWEST_FREQUENCIES <= kept.sum() < len(spectrum):
+        if is_linear or not FEWEST_FREQUENCIES <= kept.sum() < len(spectrum):
             return
         spectrum, lengths = spectrum[frequencies < np.repeat(kept, lengths)], kept
-        if is_mixed:  # many linear features of a window are delayed copies, which would tie distant blocks together
-            spectrum = _unit_rows(spectrum[:, :NARROW_WIDTH])
 
 
 def _likeness(first: Array, second: Array) -> Array:

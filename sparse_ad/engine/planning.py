@@ -16,7 +16,8 @@ from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import is_lazy, slabs
 from sparse_ad.neighbors._tree_kernels import search as tree_search
 from sparse_ad.neighbors.focus.learning import resident_bytes
-from sparse_ad.neighbors.geometry import searches_by_tree
+from sparse_ad.neighbors.focus.units import LEARNING_WIDTH
+from sparse_ad.neighbors.geometry import has_linear_metric, searches_by_tree
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Budget, Runtime
 from sparse_ad.runtime.limits import format_size
@@ -29,6 +30,7 @@ PER_THREAD = 12 * MIB
 LOADING, COMPILING = 20 * MIB, 150 * MIB  # our kernels, from the cache or afresh
 START_UP, FOCUS = 1.0, 0.15  # seconds; the second for each view
 SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
+FOCUSED_WIDTH = 48  # what is left of a wide view, with room to spare
 DESCENT_COMPILER = 500 * MIB
 
 
@@ -76,7 +78,7 @@ class ViewNeeds:
     seconds: float  # on one core
 
 
-def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
+def view_needs(data: Any, settings: ViewSettings, is_focused: bool) -> ViewNeeds:
     (n, width), k = data.shape, settings.least_neighbors
     is_tree, values = (
         searches_by_tree(data, settings.metric, settings.scale),
@@ -88,6 +90,9 @@ def view_needs(data: Any, settings: ViewSettings) -> ViewNeeds:
         if is_lazy(data)
         else 0
     )
+    if is_focused and width > LEARNING_WIDTH and has_linear_metric(settings.metric) and not settings.epsilon:
+        is_tree, width = True, FOCUSED_WIDTH
+        values = n * width
     search, seconds = 9.0 * n * k, n * (0.9e-6 + 3e-8 * width) * (k / 15) ** 0.5
     if is_tree:
         as_it_lies = data.dtype == np.float32 and not sparse.issparse(data) and not settings.scale
@@ -132,7 +137,7 @@ def plan_fit(
 ) -> Plan:
     """Plan a fit of ``count`` eigenvectors, and hold the runtime to it. Raises ``MemoryError`` if it cannot fit."""
     n, n_views, lanes = matrices[0].shape[0], len(matrices), -(-(count + 2) // LANES) * LANES
-    needs = [view_needs(*pair) for pair in zip(matrices, view_settings, strict=True)]
+    needs = [view_needs(*pair, bool(settings.focus)) for pair in zip(matrices, view_settings, strict=True)]
     walks = sum(need.walk for need in needs)
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
     solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
