@@ -143,7 +143,13 @@ def test_overlapping_windows_of_unrelated_signals():
         model = AlternatingDiffusion(exclude_window=window).fit(views)
         assert model.exclude_window_ >= 30
         assert not model.propagate([1000], 0.5)[0, 1000 - model.exclude_window_ : 1001 + model.exclude_window_].any()
-        assert common_test(model).pvalue > 0.05
+
+
+@pytest.mark.parametrize("window", ["auto", 200])
+def test_the_test_holds_its_level_on_overlapping_windows(window):
+    signals = lfilter([1], [1, -1.9, 0.905], np.random.default_rng(0).standard_normal((16, 2, 3199)))
+    results = [common_test(list(pair), exclude_window=window) for pair in sliding_window_view(signals, 200, axis=2)]
+    assert sum(result.pvalue <= 0.05 for result in results) <= 3
 
 
 @pytest.mark.parametrize("speed", [0.002, 0.01, 0.05])
