@@ -9,18 +9,19 @@ from sparse_ad.engine import advice
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.state import geometry_state, restore_geometry
 from sparse_ad.errors import Message, Parameter
+from sparse_ad.inputs.settings import ViewSettings
 from sparse_ad.neighbors.focus.learning import ViewToFocus, learn_geometries
 from sparse_ad.neighbors.geometry import has_linear_metric
 from sparse_ad.neighbors.window import find_window
 
 
+def can_focus(settings: ViewSettings) -> bool:
+    return has_linear_metric(settings.metric) and not settings.epsilon
+
+
 def views_to_focus(problem: Problem) -> list[int]:
     """Those whose metric a linear map can serve, if there are two or more to learn from each other."""
-    chosen = [
-        at
-        for at, view in enumerate(problem.views)
-        if has_linear_metric(view.settings.metric) and not view.settings.epsilon
-    ]
+    chosen = [at for at, view in enumerate(problem.views) if can_focus(view.settings)]
     if problem.settings.focus is True and len(chosen) < 2:
         fault = " needs two views with a Euclidean, cosine or correlation metric and a self-tuning bandwidth"
         raise ValueError(Message(Parameter("focus", True), fault))

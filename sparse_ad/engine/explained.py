@@ -24,11 +24,11 @@ def explained_shares(problem: Problem, rows: Array, functions: Array, amplitudes
     )
     neighbors = index.graph(k, problem.barrier(rows)).indices
     first, second = np.nonzero(neighbors >= 0)[0], neighbors[neighbors >= 0]
+    edges = sparse.csr_array((np.ones(len(first)), (first, second)), (len(rows),) * 2)
 
     def share(points: Array | sparse.csr_array) -> float | None:
         points = points.astype(np.float64)
         points = points if sparse.issparse(points) else points - points.mean(axis=0)
-        edges = sparse.csr_array((np.ones(len(first)), (first, second)), (len(rows),) * 2)
         squares, centre = (points * points).sum(axis=1), points.mean(axis=0)
         variance = squares.mean() - centre @ centre
         # Half the squared step to a neighbour is the variance that the coordinates leave.

@@ -112,7 +112,7 @@ class FittedView:
 
     def dense_points(self, samples: Array) -> Array | None:
         """Those of some core samples; None if the view's points are sparse, or if it has none."""
-        if self.geometry.metric == "precomputed" or (self.geometry.stays_sparse and not self.geometry.projection):
+        if not self.geometry.has_dense_points:
             return None
         if self.data is None:
             return self.points[samples]

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.engine.adaptation import can_focus
 from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import is_lazy, slabs
 from sparse_ad.neighbors._tree_kernels import search as tree_search
 from sparse_ad.neighbors.focus.learning import resident_bytes
 from sparse_ad.neighbors.focus.units import LEARNING_WIDTH
-from sparse_ad.neighbors.geometry import has_linear_metric, searches_by_tree
+from sparse_ad.neighbors.geometry import searches_by_tree
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Budget, Runtime
 from sparse_ad.runtime.limits import format_size
@@ -90,7 +91,7 @@ def view_needs(data: Any, settings: ViewSettings, is_focused: bool) -> ViewNeeds
         if is_lazy(data)
         else 0
     )
-    if is_focused and width > LEARNING_WIDTH and has_linear_metric(settings.metric) and not settings.epsilon:
+    if is_focused and width > LEARNING_WIDTH and can_focus(settings):
         is_tree, width = True, FOCUSED_WIDTH
         values = n * width
     search, seconds = 9.0 * n * k, n * (0.9e-6 + 3e-8 * width) * (k / 15) ** 0.5

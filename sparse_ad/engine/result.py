@@ -1,6 +1,6 @@
 """A finished fit: its eigenfunctions, and their values on any row, fitted or new."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,6 @@ from sparse_ad.engine.core import Core
 from sparse_ad.engine.extension import FirstSteps, FittedView, neighbors_in_core, row_blocks, step_into_core
 from sparse_ad.inputs.rows import present_rows
 from sparse_ad.inputs.staging import staged
-from sparse_ad.neighbors import Graph
 from sparse_ad.operators import ExtensionTerms, Operator
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.solver import Spectrum, solve
@@ -100,8 +99,8 @@ class Fit:
             out[rows[0] : rows[-1] + 1] = block
         return out
 
-    def _blocks_of_new(self, views: list[Any], names: list[str], allow_missing: bool) -> Iterator[list[Graph]]:
-        """Each view's neighbours in the core, for block after block of new samples. A view may be None."""
+    def place(self, views: list[Any], names: list[str], allow_missing: bool) -> tuple[Array, Array]:
+        """The eigenfunctions on new samples, and each sample's novelty. A view may be None."""
         n = next(view.shape[0] for view in views if view is not None)
         views, present = list(views), []
         for position, (view, fitted) in enumerate(zip(views, self.views, strict=True)):
@@ -112,17 +111,11 @@ class Fit:
                 present_rows(view, name, metric, allow_missing, self.runtime) if given else np.zeros(n, bool)
             )
         require_a_view(present)
-        for rows in row_blocks(np.arange(n)):
-            yield neighbors_in_core(self.views, self.core, views, present, rows)
-
-    def place(self, views: list[Any], names: list[str], allow_missing: bool) -> tuple[Array, Array]:
-        """The eigenfunctions on new samples, and each sample's novelty."""
-        n, start = next(view.shape[0] for view in views if view is not None), 0
         places, novelty = self.runtime.empty((n, len(self.values)), np.float64), np.empty(n)
-        for graphs in self._blocks_of_new(views, names, allow_missing):
-            part = slice(start, start := start + len(graphs[0].indices))
-            places[part] = step_into_core(graphs, self.core).place(self.extension_terms, self.functions)
-            novelty[part] = np.max(
+        for rows in row_blocks(np.arange(n)):
+            graphs = neighbors_in_core(self.views, self.core, views, present, rows)
+            places[rows] = step_into_core(graphs, self.core).place(self.extension_terms, self.functions)
+            novelty[rows] = np.max(
                 [kernel.novelty(graph) for kernel, graph in zip(self.core.kernels, graphs, strict=True)], axis=0
             )
         return places, novelty

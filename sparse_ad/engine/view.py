@@ -64,7 +64,7 @@ class View:
 
     def sample(self, runtime: Runtime) -> np.ndarray | None:
         """The points of some rows, if they are dense."""
-        if self.is_precomputed or (self.geometry.stays_sparse and not self.geometry.projection):
+        if not self.geometry.has_dense_points:
             return None
         rows, count = np.flatnonzero(self.present), int(np.clip(2**20 // self.data.shape[1], 32, 1000))
         return self.geometry.points(self.data, rows[some_rows(len(rows), count)], runtime).astype(np.float64)

@@ -189,6 +189,10 @@ class Geometry:
         convert = read_rows if unchanged else self._convert
         return _filled(lambda part: convert(data, part), rows, data.shape[1], BLOCK_VALUES // data.shape[1], runtime)
 
+    @property
+    def has_dense_points(self) -> bool:
+        return self.metric != "precomputed" and (self.projection is not None or not self.stays_sparse)
+
     def unlearned(self) -> "Geometry":
         return replace(self, projection=None)
 
