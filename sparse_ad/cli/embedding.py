@@ -8,6 +8,7 @@ from typing import Any
 
 from sparse_ad.cli import loading
 from sparse_ad.cli.options import job_settings, per_view
+from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
 from sparse_ad.estimators.alternating import AlternatingModel
 from sparse_ad.inputs.staging import Unread
@@ -43,7 +44,7 @@ def _read_groups(arguments: Namespace, names: list[str]) -> list[LoadedView]:
         return []
     path = Location.parse(arguments.groups).path
     is_same_file = [Location.parse(name).path == path for name in names]
-    options = loading.table_options(arguments, len(names))[is_same_file.index(True) if any(is_same_file) else 0]
+    options = table_options(arguments, len(names))[is_same_file.index(True) if any(is_same_file) else 0]
     groups = read_labels(arguments.groups, replace(options, drop_columns=()))
     arguments.drop_columns = arguments.drop_columns + (groups.columns or [])  # the views' tables may hold it too
     return [groups]
@@ -82,8 +83,8 @@ def embed(arguments: Namespace) -> None:
     settings, n_views = _model_settings(arguments, len(names)), len(names)
 
     groups = _read_groups(arguments, names)
-    table_options, projections = loading.table_options(arguments, n_views), loading.new_projections(arguments, n_views)
-    sources = list(loading.open_sources(names, arguments, table_options, projections).values())
+    options, projections = table_options(arguments, n_views), loading.new_projections(arguments, n_views)
+    sources = list(loading.open_sources(names, arguments, options, projections).values())
     model = AlternatingModel(**settings)
     model._view_names = names
     plan = _plan(model, [source.outline() for source in sources])  # before decoding, so that a refusal is quick
@@ -92,7 +93,7 @@ def embed(arguments: Namespace) -> None:
         if any(isinstance(source.content, FrameStream) for source in sources):
             print("Decoding the frames takes time besides.")
         return
-    views = [source.load(arguments) for source in sources]
+    views, pairing = loading.load_paired(sources, arguments)
     views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
     descriptions = [_describe(view) for view in views]
     views = align_views(views + groups, arguments.allow_missing, arguments.by_position)
@@ -124,7 +125,7 @@ def embed(arguments: Namespace) -> None:
         )
     n_samples, n_components = model.embedding_.shape
     print(f"Embedded {n_samples:,} samples in {n_components} coordinates in {time.perf_counter() - start:.1f} s.")
-    for line in [f"View {position}: {text}" for position, text in enumerate(descriptions)]:
+    for line in [f"View {position}: {text}" for position, text in enumerate(descriptions)] + pairing:
         print(one_line(line))
     for finding in verdict:
         print(one_line(finding.text))

@@ -3,7 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sparse_ad.cli.options import job_settings, per_view
@@ -60,15 +60,6 @@ def destination(arguments: Namespace, names: Sequence[str | None]) -> Destinatio
     return Destination(arguments.output, arguments.key, [location.path for location in locations])
 
 
-def table_options(arguments: Namespace, n_views: int) -> list[TableOptions]:
-    shared = TableOptions(None, None, arguments.decimal, tuple(arguments.drop_columns), arguments.allow_missing)
-    headers, id_columns = (per_view(arguments, name, n_views) for name in ("header", "id_column"))
-    return [
-        replace(shared, header={"yes": True, "no": False}.get(header), id_column=id_column)
-        for header, id_column in zip(headers, id_columns, strict=True)
-    ]
-
-
 def new_projections(arguments: Namespace, n_views: int) -> list[FrameProjection]:
     n_components = None if arguments.project == "none" else arguments.project or 64
     return [
@@ -112,3 +103,8 @@ def open_sources(
             where = stream.source.label(stream.indices[gaps[0]])
             warnings.warn(f"frames seem to be missing just before {where}", DataWarning, stacklevel=1)
     return sources
+
+
+def load_paired(sources: Sequence[Source], arguments: Namespace) -> tuple[list[LoadedView], list[str]]:
+    """The sources' rows, and what to tell the user about how they were paired."""
+    return [source.load(arguments) for source in sources], []

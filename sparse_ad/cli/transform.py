@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sparse_ad.cli import options
+from sparse_ad.cli.wording import one_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from sparse_ad.cli import loading
+    from sparse_ad.cli.table_reading import table_options
     from sparse_ad.estimators.loading import load
     from sparse_ad.io.align import align_views, match_columns
     from sparse_ad.io.frames import FrameProjection
@@ -33,8 +35,9 @@ def run(arguments: Namespace) -> None:
     arguments.drop_columns = arguments.drop_columns + model.metadata_.get("drop_columns", [])
     saved = model.metadata_.get("projections", [None] * len(names))
     projections = [settings and FrameProjection(**settings) for settings in saved]
-    sources = loading.open_sources(names, arguments, loading.table_options(arguments, len(names)), projections)
-    loaded = [match_columns(source.load(arguments), columns[position]) for position, source in sources.items()]
+    sources = loading.open_sources(names, arguments, table_options(arguments, len(names)), projections)
+    paired, pairing = loading.load_paired(list(sources.values()), arguments)
+    loaded = [match_columns(view, columns[position]) for position, view in zip(sources, paired, strict=True)]
     if graphs := [view.name for view in loaded if view.is_graph]:
         raise ValueError(f"{graphs[0]} holds distances among its own samples, not from them to the fitted ones")
     views = align_views(loaded, arguments.allow_missing, arguments.by_position)
@@ -45,4 +48,6 @@ def run(arguments: Namespace) -> None:
     model._view_names = names
     embedding = model.transform([data.get(position) for position in range(len(names))] if names[1:] else data[0])
     destination.write(replace(views[0], data=embedding))
+    for line in pairing:
+        print(one_line(line))
     print(f"Wrote {len(embedding):,} samples x {embedding.shape[1]} coordinates to {arguments.output}")
