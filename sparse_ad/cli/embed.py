@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_output(parser)
     parser.add_argument("--model", type=Path, metavar="FILE", help="save the model, for `sparse-ad transform`")
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page of plots and diagnostics")
+    parser.add_argument("--color", metavar="SOURCE", help="a value or label for each sample, to colour the report by")
     add = parser.add_argument_group("the method").add_argument
     add("--n-components", type=whole_number(1, "auto"), metavar="N", help="coordinates, or auto (default: 2)")
     add("--n-neighbors", type=each(whole_number(1)), metavar="K", help="neighbours of each sample (default: 15)")

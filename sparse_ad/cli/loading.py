@@ -105,6 +105,8 @@ def open_sources(
     return sources
 
 
-def load_paired(sources: Sequence[Source], arguments: Namespace) -> tuple[list[LoadedView], list[str]]:
-    """The sources' rows, and what to tell the user about how they were paired."""
-    return [source.load(arguments) for source in sources], []
+def load_paired(
+    sources: Sequence[Source], arguments: Namespace, labels: Sequence[LoadedView] = ()
+) -> tuple[list[LoadedView], list[str]]:
+    """The paired rows of the sources and then of ``labels``, and what to tell the user about the pairing."""
+    return [*(source.load(arguments) for source in sources), *labels], []
