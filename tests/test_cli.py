@@ -174,6 +174,15 @@ def test_errors_are_one_line_and_come_before_any_work(run, command, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.parametrize("frames", ["f", "f/*.png"])
+def test_no_output_replaces_a_frame(run, frames):
+    write_images("f", np.random.default_rng(0).integers(0, 255, (400, 4, 4, 3), np.uint8), "{}.png")
+    before = Path("f/3.png").read_bytes()
+    assert "part of the input" in run(f"embed {frames} b.npy -o out.npy --model f/3.png", 1)
+    assert Path("f/3.png").read_bytes() == before
+    run(f"embed {frames} b.npy -o f/out.npy --no-test")
+
+
 def test_the_estimators_errors_name_files_and_options(run):
     np.save("b.npy", np.where(np.arange(400)[:, None] == 7, np.nan, B))
     (line,) = run("embed a.npy b.npy -o out.npy -q", 1).splitlines()

@@ -173,6 +173,13 @@ CGROUPS = {
         "sys/cpu,cpuacct/slurm/job_7/cpu.cfs_period_us": "100000",
     },
 }
+CGROUPS["mounted in another order"] = CGROUPS["version 1"] | {
+    "proc/cgroup": "5:cpuacct,cpu:/slurm/job_7\n4:memory:/slurm/job_7/step_0"
+}
+CGROUPS["throttled below its maximum"] = CGROUPS["version 2"] | {
+    "sys/slurm/job_7/memory.max": str(2**33),
+    "sys/slurm/job_7/memory.high": str(2**31),
+}
 
 
 @pytest.mark.parametrize("version", CGROUPS)

@@ -130,3 +130,36 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
         model.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="permissions are POSIX's")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_model_keeps_its_permissions(saved, mode):
+    saved.chmod(mode)
+    load(saved).save(saved)
+    assert saved.stat().st_mode & 0o777 == mode
+
+
+def test_any_bit_flipped_in_the_zips_directory_is_harmless_or_named(saved):
+    whole, expected = saved.read_bytes(), load(saved).embedding_
+    with zipfile.ZipFile(saved) as archive:
+        first_entry = range(archive.start_dir, archive.start_dir + 46)
+    n_refused = 0
+    for position in (*first_entry, *range(len(whole) - 22, len(whole))):
+        for bit in 0, 3, 7:
+            saved.write_bytes(whole[:position] + bytes([whole[position] ^ 1 << bit]) + whole[position + 1 :])
+            try:
+                embedding = load(saved).embedding_
+            except ValueError as error:
+                n_refused += 1
+                assert str(saved) in str(error)
+            else:
+                assert_array_equal(embedding, expected)
+    assert n_refused > 50
+
+
+def test_a_compressed_member_is_refused_before_it_is_unpacked(saved):
+    with zipfile.ZipFile(saved, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("large.npy", bytes(10**6))
+    with pytest.raises(ValueError, match="compressed members"):
+        load(saved)

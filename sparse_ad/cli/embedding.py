@@ -93,7 +93,8 @@ def embed(arguments: Namespace) -> None:
         if any(isinstance(source.content, FrameStream) for source in sources):
             print("Decoding the frames takes time besides.")
         return
-    views, pairing = loading.load_paired(sources, arguments)
+    views, pairing = loading.load_paired(sources, arguments, groups)
+    views, groups = views[:n_views], views[n_views:]
     views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
     descriptions = [_describe(view) for view in views]
     views = align_views(views + groups, arguments.allow_missing, arguments.by_position)

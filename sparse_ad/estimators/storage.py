@@ -77,7 +77,7 @@ def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> 
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
-        except zipfile.BadZipFile as error:
+        except DAMAGE as error:
             raise ValueError(f"{path} is truncated, or is not a sparse_ad model") from error
         try:
             header = read_header(archive) if "index.json" in archive.namelist() else {}

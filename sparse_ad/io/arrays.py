@@ -12,6 +12,7 @@ from sparse_ad.io.view import listing
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5ad", ".h5mu")
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", ".zarr", *HDF5_SUFFIXES)
+_DEEPEST = 8  # groups that are searched for arrays; links can form a circle
 
 
 def open_tree(location: Location) -> Any:
@@ -38,7 +39,7 @@ def open_array(location: Location) -> Any:
     if hasattr(root, "shape"):
         return _only(location, root)
     name = location.inner.strip("/")
-    if name and name in root and hasattr(root[name], "shape"):
+    if name and hasattr(root.get(name), "shape"):
         return root[name]
     return root[_choose(location, list(_array_names(root)))]
 
@@ -51,10 +52,11 @@ def _only(location: Location, array: Any) -> Any:
 
 def _array_names(group: Any, prefix: str = "") -> Iterator[str]:
     for name in sorted(group.keys()):
-        if hasattr(group[name], "shape"):
+        node = group.get(name)  # None for a link to nothing
+        if hasattr(node, "shape"):
             yield prefix + name
-        else:
-            yield from _array_names(group[name], f"{prefix}{name}/")
+        elif hasattr(node, "keys") and prefix.count("/") < _DEEPEST:
+            yield from _array_names(node, f"{prefix}{name}/")
 
 
 def _choose(location: Location, names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Writes embeddings, and refuses a bad output path before any work is done."""
 
+import glob
 import os
 import re
 import shutil
@@ -13,8 +14,9 @@ from sparse_ad.errors import require
 from sparse_ad.io.align import index_by_id, take_rows
 from sparse_ad.io.annotated import ANNOTATED_SUFFIXES, row_names
 from sparse_ad.io.arrays import open_tree
+from sparse_ad.io.frames.images import IMAGE_SUFFIXES
 from sparse_ad.io.ids import escape_formula
-from sparse_ad.io.location import Location, reading
+from sparse_ad.io.location import Location, reading, suffix_of
 from sparse_ad.io.view import LoadedView, listing
 from sparse_ad.runtime.atomic import atomic_path
 
@@ -32,6 +34,18 @@ def _is_same_file(path: Path, other: Path) -> bool:
     return path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
 
 
+def _is_part_of(path: Path, source: Path) -> bool:
+    """Whether ``path`` is in a Zarr store, or is or would become a frame of a folder or pattern."""
+    if source.is_dir() and suffix_of(source) == ".zarr":
+        return path.resolve().is_relative_to(source.resolve())
+    if path.suffix.lower() not in IMAGE_SUFFIXES or source.is_file():
+        return False
+    if source.is_dir() and _is_same_file(path.parent, source):
+        return True
+    frames = source.iterdir() if source.is_dir() else map(Path, glob.iglob(str(source), recursive=True))
+    return path.exists() and any(_is_same_file(path, frame) for frame in frames)
+
+
 def check_output(path: Path, inputs: Sequence[Path] = (), suffixes: Collection[str] = ()) -> None:
     """Raise unless ``path`` can be written, ends in one of ``suffixes``, and would destroy none of ``inputs``."""
     if path.is_dir():
@@ -41,6 +55,8 @@ def check_output(path: Path, inputs: Sequence[Path] = (), suffixes: Collection[s
     for source in inputs:
         if _is_same_file(path, source):
             raise ValueError(f"cannot write {path}: this command also uses that file")
+        if _is_part_of(path, source):
+            raise ValueError(f"cannot write {path}: it is part of the input {source}")
     try:
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
@@ -99,8 +115,6 @@ class Destination:
         shutil.copyfile(container, scratch)
         with require("h5py", "single-cell").File(scratch, "r+") as root:
             require("anndata.io", "single-cell").write_elem(root.require_group("obsm"), f"X_{self.key}", placed)
-        if container == self.path:
-            shutil.copymode(container, scratch)
 
     def _write_table(self, scratch: Path, view: LoadedView) -> None:
         columns = [f"{self.key}_{index + 1}" for index in range(view.data.shape[1])]

@@ -1,6 +1,7 @@
 """``PATH:NAME``: a file, and optionally something inside it."""
 
 import glob
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ class Location:
     def parse(cls, text: str) -> "Location":
         """Split at the colon that ends an existing path, since both halves may contain others."""
         for end in (len(text), *(index for index in reversed(range(len(text))) if text[index] == ":")):
-            if end and (path := Path(text[:end]).expanduser()).exists():
+            # Unlike Path.exists, this takes a name that is too long for a file as no file.
+            if end and os.path.exists(path := Path(os.path.expanduser(text[:end]))):
                 return cls(path, text[end + 1 :])
         if glob.has_magic(text):
             return cls(Path(text).expanduser())

@@ -13,8 +13,9 @@ from scipy import sparse
 from sparse_ad.runtime.atomic import atomic_path
 
 INDEX = "index.json"
-DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError, NotImplementedError)
-BLOCK_BYTES = 2**22
+# Among them are what zipfile raises for a flag that says "encrypted", and for an offset before the file's start.
+DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError, OSError)
+BLOCK_BYTES = 2**20
 
 
 def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -43,13 +44,25 @@ def write_archive(path: str | os.PathLike[str], header: dict[str, Any], state: d
 
 
 def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """The index, once it is clear that the members hold no more bytes than the file does."""
+    members = archive.infolist()
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise ValueError("it has compressed members, which sparse_ad never writes")
+    if sum(member.file_size for member in members) > archive.start_dir:
+        raise ValueError("its members are larger than the file")
     return dict(json.loads(archive.read(INDEX)))
 
 
-def _read_array(archive: zipfile.ZipFile, name: str, empty: Callable[..., np.ndarray]) -> np.ndarray:
+def read_array_header(member: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the type of the open .npy file ``member``."""
+    is_short = np.lib.format.read_magic(member) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0)(member)
+
+
+def read_array(archive: zipfile.ZipFile, name: str, empty: Callable[..., np.ndarray]) -> np.ndarray:
+    """The .npy file ``name``, a block at a time, into an array from ``empty``."""
     with archive.open(name) as member:
-        np.lib.format.read_magic(member)
-        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        shape, is_fortran, dtype = read_array_header(member)
         if dtype.hasobject or math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - member.tell():
             raise ValueError(f"{name} is not a whole array of numbers")
         array = empty(shape[::-1] if is_fortran else shape, dtype)
@@ -66,7 +79,7 @@ def read_state(archive: zipfile.ZipFile, value: Any, empty: Callable[..., np.nda
     if not isinstance(value, dict):
         return value
     if "$array" in value:
-        return _read_array(archive, value["$array"], empty)
+        return read_array(archive, value["$array"], empty)
     if "$csr" in value:
         parts = read_state(archive, value["$csr"], empty)
         matrix = sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), tuple(parts["shape"]))

@@ -63,7 +63,7 @@ def resume_or_run(root: Path, name: str, key: Any, compute: Callable[[], Any], r
                     state = read_state(archive, read_header(archive)["state"], runtime.empty)
                 runtime.log(f"resumed: {name}")
                 return state
-            except (OSError, *DAMAGE) as error:
+            except DAMAGE as error:
                 runtime.log(f"the checkpoint {path} is damaged ({error}), so its stage is run again")
         for leftover in folder.glob(".partial-*"):  # of a job that was killed while it wrote
             leftover.unlink()

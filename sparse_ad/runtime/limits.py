@@ -1,8 +1,10 @@
 """Sizes in words, and the memory and cores that this process is allowed."""
 
+import ctypes
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from numbers import Real
 from pathlib import Path, PurePosixPath
@@ -39,9 +41,14 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
     """The process's cgroup and all its ancestors, in version 1 or 2: SLURM sets limits part of the way up."""
     for line in _read(PROC / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            relative = PurePosixPath(group.lstrip("/"))
-            yield from (CGROUP / controllers / part for part in (relative, *relative.parents))
+        if not controllers:
+            mounts = [CGROUP]
+        elif controller in controllers.split(","):  # the mount may list them in another order
+            mounts = [mount for mount in CGROUP.glob("*") if controller in mount.name.split(",")]
+        else:
+            continue
+        relative = PurePosixPath(group.lstrip("/"))
+        yield from (mount / part for mount in mounts for part in (relative, *relative.parents))
 
 
 def _slurm(name: str) -> int:
@@ -51,7 +58,7 @@ def _slurm(name: str) -> int:
 
 def granted_memory() -> int | None:
     """The tightest limit that a cgroup or SLURM sets, if any does."""
-    names = ("memory.max", "memory.limit_in_bytes")
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
     texts = [_read(folder / name).strip() for folder in _cgroup_folders("memory") for name in names]
     limits = [int(text) for text in texts if text.isdecimal()]
     cores = _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or 1
@@ -73,3 +80,9 @@ def memory_in_use() -> int:
     """This process's anonymous resident memory; 0 where the system does not say."""
     match = re.search(r"RssAnon:\s*(\d+)", _read(PROC / "status"))
     return int(match[1]) * 1024 if match else 0
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks that lie between live ones, and they count against a limit."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
