@@ -1,6 +1,7 @@
 """Time-coupled diffusion maps: one step of each snapshot's walk, in turn."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,16 @@ from numpy import ndarray as Array
 
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.extension import FirstSteps
+from sparse_ad.engine.fit import pose_problem
+from sparse_ad.engine.planning import plan_fit
+from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.result import eigenfunctions
 from sparse_ad.estimators.transformers import Transformer
 from sparse_ad.inputs.settings import one_of
-from sparse_ad.inputs.snapshots import list_snapshots
-from sparse_ad.operators import AlternatingOperator
+from sparse_ad.inputs.snapshots import all_blank, list_snapshots, seen_rows
+from sparse_ad.inputs.staging import staged
+from sparse_ad.inputs.views import Inputs, group_codes
+from sparse_ad.operators import ChainOperator
 from sparse_ad.operators.recipes import TimeCoupling
 from sparse_ad.runtime import serial_blas
 
@@ -32,6 +38,8 @@ class TimeCoupledDiffusion(Transformer):
         The density normalisation of each snapshot's kernel, as in :class:`DiffusionMap`.
     robust : bool
         Keep copies and tiny cliques from shaping the fit, and link the pieces of a graph that has fallen apart.
+    allow_missing : bool
+        Take a row of NaN to mean that the sample was not seen in that snapshot. False refuses such rows.
 
     The other parameters are those of :class:`AlternatingDiffusion`, with a snapshot for a view.
 
@@ -47,6 +55,7 @@ class TimeCoupledDiffusion(Transformer):
 
     _saved_as = "TimeCoupledDiffusion"
     _noun = "snapshot"
+    _is_used: Array = np.empty(0, bool)  # for each snapshot, False if it was blank
 
     def __init__(
         self,
@@ -62,6 +71,7 @@ class TimeCoupledDiffusion(Transformer):
         self_loops: bool = False,
         exclude_window: int = 0,
         robust: bool = True,
+        allow_missing: bool = True,
         eigen_solver: str = "auto",
         memory_limit: str | int | None = None,
         work_dir: Any = None,
@@ -81,6 +91,7 @@ class TimeCoupledDiffusion(Transformer):
         self.self_loops = self_loops
         self.exclude_window = exclude_window
         self.robust = robust
+        self.allow_missing = allow_missing
         self.eigen_solver = eigen_solver
         self.memory_limit = memory_limit
         self.work_dir = work_dir
@@ -95,6 +106,35 @@ class TimeCoupledDiffusion(Transformer):
     def _recipe(self) -> TimeCoupling:
         return TimeCoupling(one_of("anchor", self.anchor, "last", "first"))
 
+    def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
+        """Blank snapshots are passed over: the problem has a view for each of the others."""
+        self._is_used = np.empty(0, bool)
+        (inputs, own_settings, settings), runtime = self._read(X), self._runtime()
+        codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
+        plan_fit(inputs.matrices, own_settings, self._recipe(), settings, sum(self._counts()), runtime)
+        matrices = [staged(matrix, name, runtime) for matrix, name in zip(inputs.matrices, inputs.names, strict=True)]
+        snapshots = zip(matrices, inputs.names, own_settings, strict=True)
+        self._is_used = np.array([seen_rows(*each, settings.allow_missing, runtime).any() for each in snapshots])
+        if not self._is_used.any():
+            raise all_blank()
+        used = Inputs(*map(self._used, (matrices, inputs.names, inputs.columns)), inputs.index)
+        return pose_problem(used, self._used(own_settings), self._recipe(), settings, runtime, codes), used
+
+    def _used(self, each: list[Any]) -> list[Any]:
+        return list(compress(each, self._is_used))
+
+    def _names(self, n_views: int) -> list[str]:
+        """New samples come without the blank snapshots, but messages keep the user's numbers."""
+        if n_views == np.count_nonzero(self._is_used):
+            return self._used(super()._names(len(self._is_used)))
+        return super()._names(n_views)
+
+    def _read_new(self, X: Any) -> Inputs:
+        self._check_fitted()
+        if len(snapshots := list_snapshots(X)) != len(self._is_used):
+            raise ValueError(f"the model has {len(self._is_used)} snapshots but got {len(snapshots)}")
+        return super()._read_new(self._used(snapshots))
+
     def _coordinates(self, functions: Array) -> Array:
         return functions[:, self._kept] * self._fit.core.operator.amplitudes(self._fit.values[self._kept])
 
@@ -102,18 +142,28 @@ class TimeCoupledDiffusion(Transformer):
         """Euclidean distances between rows of the product of the walks: (len(rows), len(cols))."""
         return self._walk_distances(rows, cols, 1)
 
+    def _column_weights(self) -> float:
+        return float(self._fit.values[0] ** -0.5)  # the search is in float32, where tiny coordinates would vanish
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"is_used": self._is_used}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._is_used = state.get("is_used", np.ones(len(self._fit.views), bool))
+
     @property
     def embeddings_(self) -> Array:
         self._check_fitted()
         if "every_time" not in self._cache:
-            runtime, n_snapshots = self._fit.runtime, len(self._fit.views)
-            embeddings = runtime.empty((n_snapshots, *self.embedding_.shape), np.float64)
-            embeddings[-1] = self.embedding_
+            runtime, counts = self._fit.runtime, np.maximum(np.cumsum(self._is_used), 1)
+            embeddings = runtime.empty((len(counts), *self.embedding_.shape), np.float64)
+            embeddings[counts == counts[-1]] = later = self.embedding_
             with serial_blas:
-                for count in runtime.progress(range(n_snapshots - 1, 0, -1), "times"):
+                for count in runtime.progress(range(counts[-1] - 1, 0, -1), "times"):
                     embedding = self._embedding_of_first(count)
-                    follows = np.einsum("ij,ij->j", embedding, embeddings[count]) >= 0
-                    embeddings[count - 1] = embedding * np.where(follows, 1, -1)
+                    follows = np.einsum("ij,ij->j", embedding, later) >= 0
+                    embeddings[counts == count] = later = embedding * np.where(follows, 1, -1)
             self._cache["every_time"] = embeddings
         return self._cache["every_time"]
 
@@ -121,7 +171,7 @@ class TimeCoupledDiffusion(Transformer):
         """The embedding of the first ``count`` snapshots alone, from the graphs already built."""
         fit, core = self._fit, self._fit.core
         chain = tuple(step for step in core.operator.rounds[0] if step[0] < count)
-        operator = AlternatingOperator(core.operator.walks[:count], [chain], 1, fit.runtime)
+        operator = ChainOperator(core.operator.walks[:count], [chain], 1, fit.runtime)
         spectrum = fit.solve(self._kept.max() + 1, operator)
         earlier = replace(
             fit,

@@ -3,6 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from sparse_ad.inputs.rows import present_rows
+from sparse_ad.inputs.settings import ViewSettings
+from sparse_ad.runtime import Runtime
+
 
 def list_snapshots(X: Any) -> list[Any]:
     """The snapshots in a list, a dict, or an array of shape (n_snapshots, n_samples, n_features)."""
@@ -15,3 +21,13 @@ def list_snapshots(X: Any) -> list[Any]:
     if not len(X):
         raise ValueError("the list of snapshots is empty")
     return [X[position] for position in range(len(X))]
+
+
+def seen_rows(data: Any, name: str, settings: ViewSettings, allow_missing: bool, runtime: Runtime) -> np.ndarray:
+    """Which samples a snapshot has. What does not fill one neighbourhood shows no shape, and counts as nothing."""
+    seen = present_rows(data, name, settings.metric, allow_missing, runtime)
+    return seen & (np.count_nonzero(seen) > min(settings.least_neighbors, len(seen) / 2))
+
+
+def all_blank() -> ValueError:
+    return ValueError("every snapshot is NaN in all or nearly all of its rows")

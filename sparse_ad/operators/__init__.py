@@ -3,6 +3,7 @@
 from sparse_ad.operators.products import (
     AlternatingOperator,
     Chain,
+    ChainOperator,
     DiffusionOperator,
     ExtensionTerms,
     Operator,
@@ -15,6 +16,7 @@ from sparse_ad.operators.products import (
 __all__ = [
     "AlternatingOperator",
     "Chain",
+    "ChainOperator",
     "DiffusionOperator",
     "ExtensionTerms",
     "Operator",

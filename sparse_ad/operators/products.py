@@ -9,7 +9,10 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.kernel.walk import Walk, as_block, scale_rows
+from sparse_ad.operators.sweeps import Swept, averaging, spreading, sweep
 from sparse_ad.runtime import Runtime
+
+DECAYED = 0.5  # from this eigenvalue down, a product of walks is applied by sweeps, whose error is relative
 
 Step = tuple[int, ...]  # the mean walk of these views
 Chain = tuple[Step, ...]  # a product of steps, leftmost first
@@ -170,8 +173,43 @@ class PairsOperator(AlternatingOperator):
         return extension_terms
 
 
+class ChainOperator(AlternatingOperator):
+    """One product of single walks, of any length. With ``v = P'1``, it is ``Q = P diag(1 / v) P'``."""
+
+    @cached_property
+    def _in_turn(self) -> list[Walk]:
+        return [self.walks[view] for (view,) in self.chains[0]]
+
+    def sweep_out(self, start: Array) -> Swept:
+        """``P' start``, for columns of mean zero."""
+        return sweep([spreading(walk, self.runtime) for walk in self._in_turn], start, self.runtime)
+
+    def sweep_back(self, start: Array, skip: int = 0) -> Swept:
+        """``P diag(1 / v) start``, stopping ``skip`` steps short."""
+        steps = [averaging(walk, self.runtime) for walk in self._in_turn[skip:][::-1]]
+        return sweep([lambda x, out: scale_rows(x, self.weights, out, self.runtime), *steps], start, self.runtime)
+
+    @property
+    def weights(self) -> Array:
+        """``1 / v``"""
+        return self._inverse_masses[0]
+
+    def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
+        if values.min() > DECAYED:
+            return super().extension_terms(values, coordinates)
+        # Dividing by a tiny eigenvalue would magnify the larger coordinates' rounding. So find the space that the
+        # fields lie in, and there the ones that the last step turns into the coordinates.
+        space = self.sweep_back(self.sweep_out(coordinates).basis, skip=1).basis
+        stepped = self._in_turn[0].average(as_block(space, np.float64, self.runtime), self.runtime)[:, : len(values)]
+        means = stepped.mean(axis=0)
+        field = (space - means) @ np.linalg.lstsq(stepped - means, coordinates)[0]
+        (first,) = self.chains[0][0]
+        return [(1.0, field) if view == first else (1e-12, coordinates) for view in range(len(self.walks))]
+
+
 def alternating_operator(walks: list[Walk], rounds: list[Chain], n_steps: int, runtime: Runtime) -> AlternatingOperator:
-    kind = PairsOperator if len(rounds[0]) < len(walks) else AlternatingOperator
+    is_chain = len(rounds) == 1 and len(rounds[0][0]) == 1
+    kind = PairsOperator if len(rounds[0]) < len(walks) else ChainOperator if is_chain else AlternatingOperator
     return kind(walks, rounds, n_steps, runtime)
 
 

@@ -8,9 +8,10 @@ from scipy import sparse
 
 from sparse_ad.errors import Message, Parameter
 from sparse_ad.kernel.walk import as_block, scale_rows
-from sparse_ad.operators.products import Chain, Operator
+from sparse_ad.operators.products import Chain, ChainOperator, Operator
 
 DENSE_SHARE = 0.02  # a walk that has reached this share of the samples is cheaper to carry on densely
+LONG_CHAIN = 6  # after more steps, walks may be so alike that their differences are lost beside what they share
 BLOCK_VALUES = 2**24
 MAX_OUTPUT_VALUES = 2**30
 
@@ -47,10 +48,10 @@ class Propagator:
         leaving = mass.data / self.walks[view].degree[mass.indices]
         return sparse.csr_array((leaving, names, mass.indptr), (mass.shape[0], rows.shape[0])) @ rows
 
-    def run(self, mass: sparse.csr_array, chain: Chain) -> Any:
-        """``mass @ P``, sparse or dense."""
+    def run(self, mass: sparse.csr_array, chain: Chain, centred: bool = False) -> Any:
+        """``mass @ P``, sparse or dense. If ``centred``, less the walk from the uniform distribution."""
         steps = list(chain)
-        while steps and mass.nnz < DENSE_SHARE * mass.shape[0] * self.n:
+        while steps and not centred and mass.nnz < DENSE_SHARE * mass.shape[0] * self.n:
             step = steps.pop(0)
             mass = sum(self._sparse_step(mass, view) for view in step) / len(step)
         if not steps:
@@ -59,6 +60,8 @@ class Propagator:
         block = as_block(mass.T.toarray(), np.float64, runtime)
         leaving, arrived = np.empty_like(block), np.empty_like(block)
         for step in steps:
+            if centred:  # after the first step this removes only rounding, which would otherwise never decay
+                block -= block.mean(axis=0)
             for view in step:
                 scale_rows(block, 1 / self.walks[view].degree, leaving, runtime)
                 self.walks[view].multiply(leaving, ones, arrived, runtime, 1 / len(step), view != step[0])
@@ -91,9 +94,10 @@ def walk_distances(
         return walk_distances(operator, second, first, n_steps, weights).T
     propagator, chains = Propagator(operator), chains_for(operator, n_steps)
     root = sparse.diags_array(np.ones(propagator.n) if weights is None else np.sqrt(weights))
+    centred = isinstance(operator, ChainOperator) and len(chains[0]) > LONG_CHAIN
 
     def ends(starts: sparse.csr_array, chain: Chain) -> tuple[Any, Array]:
-        mass = propagator.run(starts, chain)
+        mass = propagator.run(starts, chain, centred)
         mass = mass if weights is None else mass @ root
         return mass, (mass.power(2) if sparse.issparse(mass) else mass * mass).sum(axis=1)
 

@@ -13,6 +13,7 @@ class Recipe(Protocol):
 
     compares_views: ClassVar[bool]  # whether a sample's views are expected to agree
     walks_back: ClassVar[bool]  # whether it walks out and back, which makes a swing look like a slow mode
+    bridges_gaps: ClassVar[bool]  # whether a sample that lacks some views still shapes the fit
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator: ...
 
@@ -29,6 +30,7 @@ class Diffusion:
 
     walks_back: ClassVar[bool] = False
     compares_views: ClassVar[bool] = False
+    bridges_gaps: ClassVar[bool] = False
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:
         return DiffusionOperator(walks, runtime)
@@ -48,6 +50,7 @@ class Alternation:
     n_steps: int
     walks_back: ClassVar[bool] = True
     compares_views: ClassVar[bool] = True
+    bridges_gaps: ClassVar[bool] = False
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:
         return alternating_operator(walks, rounds_for(self.order, walks), self.n_steps, runtime)
@@ -66,6 +69,7 @@ class TimeCoupling:
     anchor: str
     walks_back: ClassVar[bool] = True
     compares_views: ClassVar[bool] = False
+    bridges_gaps: ClassVar[bool] = True
 
     def build(self, walks: list[Walk], runtime: Runtime) -> Operator:
         (chain,) = rounds_for("given", walks)
