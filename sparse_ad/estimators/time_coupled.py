@@ -117,7 +117,7 @@ class TimeCoupledDiffusion(Transformer):
         self._is_used = np.array([seen_rows(*each, settings.allow_missing, runtime).any() for each in snapshots])
         if not self._is_used.any():
             raise all_blank()
-        used = Inputs(*map(self._used, (matrices, inputs.names, inputs.columns)), inputs.index)
+        used = Inputs(self._used(matrices), self._used(inputs.names), self._used(inputs.columns), inputs.index)
         return pose_problem(used, self._used(own_settings), self._recipe(), settings, runtime, codes), used
 
     def _used(self, each: list[Any]) -> list[Any]:
@@ -143,7 +143,12 @@ class TimeCoupledDiffusion(Transformer):
         return self._walk_distances(rows, cols, 1)
 
     def _column_weights(self) -> float:
-        return float(self._fit.values[0] ** -0.5)  # the search is in float32, where tiny coordinates would vanish
+        """The search is in float32, where tiny coordinates would vanish. A power of two changes no digit."""
+        return 2.0 ** -int(np.frexp(self._fit.values[0] ** 0.5)[1])
+
+    def kneighbors(self, X: Any = None, n_neighbors: int = 10, return_distance: bool = True) -> Any:
+        distances, indices = super().kneighbors(X, n_neighbors)
+        return (distances / self._column_weights(), indices) if return_distance else indices
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"is_used": self._is_used}
