@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sparse_ad.datasets import loops
+from sparse_ad import AlternatingDiffusion
+from sparse_ad.datasets import loops, tori
 from sparse_ad.kernel.symmetry import symmetric_walk
 from sparse_ad.neighbors import Barrier, Graph, _tree_kernels, build_index, general
 from sparse_ad.neighbors.candidates import PrecomputedIndex
@@ -147,3 +148,14 @@ def test_sparse_rows_with_few_shared_features():
     points.data -= 0.3
     graph = build_index(points, "euclidean", 0, RUNTIME).graph(10, Barrier.among(np.arange(3000)))
     assert_allclose(graph.distances[:200], np.sort(cdist(points[:200].toarray(), points.toarray()))[:, 1:11], atol=1e-6)
+
+
+def test_the_order_in_which_rows_are_searched_changes_nothing(monkeypatch):
+    (views, _), groups = tori(3000), np.arange(3000) // 7
+    plain = AlternatingDiffusion(exclude_window=3).fit(views, groups=groups)
+    monkeypatch.setattr("sparse_ad.engine.problem.CACHED_ROWS", 1000)
+    monkeypatch.setattr("sparse_ad.neighbors.geometry.BLOCK_VALUES", 1024)
+    ordered = AlternatingDiffusion(exclude_window=3).fit(views, groups=groups)
+    assert not np.array_equal(ordered._fit.core.rows, plain._fit.core.rows)
+    np.testing.assert_allclose(ordered.propagate(range(20)), plain.propagate(range(20)), atol=1e-6)
+    np.testing.assert_allclose(ordered.transform(views), ordered.embedding_, atol=1e-6)

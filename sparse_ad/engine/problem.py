@@ -13,10 +13,16 @@ from sparse_ad.engine.view import View
 from sparse_ad.inputs.settings import Settings
 from sparse_ad.kernel import Kernel, Walk
 from sparse_ad.neighbors import Barrier
+from sparse_ad.neighbors.geometry import has_linear_metric
+from sparse_ad.neighbors.locality import CACHED_ROWS, in_local_order
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Runtime
 
 DOMINANT_GROUP = 0.4  # of the samples, in one group
+
+
+def _is_searched_by_tree(view: View) -> bool:
+    return view.geometry.has_dense_points and has_linear_metric(view.geometry.metric)
 
 
 @dataclass
@@ -49,8 +55,17 @@ class Problem:
         ):
             # Steps would swing between this group and the rest, so that the first coordinate told which is which.
             settings = replace(settings, self_loops=True)
+        rows = self._in_local_order(rows)
         graphs = [self._graph(view, rows, settings) for view in self.views]
         return Core(rows, [kernel for kernel, _ in graphs], self.recipe.build([walk for _, walk in graphs], runtime))
+
+    def _in_local_order(self, rows: Array) -> Array:
+        """What is near in one view is fairly near in the others, so one order serves all."""
+        if len(rows) <= CACHED_ROWS or not all(map(_is_searched_by_tree, self.views)):
+            return rows
+        seed, view = self.settings.seed, min(self.views, key=lambda view: view.own_seed(0))
+        with self.runtime.stage("ordering"):
+            return in_local_order(view.data, view.geometry, rows, seed, self.runtime)
 
     def _graph(self, view: View, rows: Array, settings: Settings) -> tuple[Kernel, Walk]:
         def key() -> list[Any]:

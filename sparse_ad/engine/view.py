@@ -85,7 +85,7 @@ class View:
     def walk(
         self, rows: np.ndarray, groups: np.ndarray | None, settings: Settings, runtime: Runtime
     ) -> tuple[Kernel, Walk]:
-        """The kernel and walk among ``rows``, which must ascend."""
+        """The kernel and walk among ``rows``, in their order. Those of a precomputed view must ascend."""
         geometry, epsilon = self.geometry, self.settings.epsilon
         epsilon = epsilon and epsilon / geometry.unit / geometry.unit
         with runtime.stage("neighbours", f"{self.name}, {len(rows):,} samples"):

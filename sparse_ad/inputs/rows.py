@@ -20,6 +20,15 @@ def read_rows(data: Any, rows: np.ndarray) -> Any:
     return block if sparse.issparse(block) else np.asarray(block)
 
 
+def ascending_order(rows: np.ndarray) -> np.ndarray | None:
+    """The positions that sort ``rows``, in linear time unless some repeat; None if they are sorted."""
+    if (rows[1:] >= rows[:-1]).all():
+        return None
+    places = np.full(rows.max() + 1, -1, np.int32)
+    places[rows] = np.arange(len(rows), dtype=np.int32)
+    return order if len(order := places[places >= 0]) == len(rows) else np.argsort(rows)
+
+
 def block_rows(data: Any) -> int:
     width = data.nnz // data.shape[0] if sparse.issparse(data) else data.shape[1]
     return max(1, BLOCK_VALUES // max(width, 1))

@@ -10,10 +10,22 @@ from numpy import ndarray as Array
 from sparse_ad.kernel.walk import BLOCK_ROWS, Walk, empty_edges
 from sparse_ad.neighbors import Graph
 from sparse_ad.runtime import Runtime
-from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import prefetch
+from sparse_ad.runtime.compiling import helper, kernel
+from sparse_ad.runtime.simd import WIDE, equal_bits, load_wide, lowest_bit, prefetch, splat_wide
 
 LEAST_BLOCK_BITS, MOST_BLOCKS_BITS = 13, 9  # there is a count for each pair of blocks
+
+
+@helper
+def _slot_of(name: int, indices: Array, row: int) -> int:
+    """Where ``indices[row]`` lists ``name``; its length or more if it does not."""
+    k = indices.shape[1]
+    if k <= WIDE and row * k + WIDE <= indices.size:
+        return lowest_bit(equal_bits(load_wide(indices, row * k), splat_wide(name, indices)) | 1 << WIDE)
+    slot = k
+    for each in range(k):
+        slot = each if indices[row, each] == name else slot
+    return slot
 
 
 @kernel
@@ -32,13 +44,11 @@ def _find_one_way_edges(indices: Array, weights: Array, rows: Array, reconcile: 
                     prefetch(indices, ahead + line)
                     prefetch(weights, ahead + line)
         for slot in range(k):
-            other, listed = indices[row, slot], 0
-            if other >= 0:
-                for back in range(k):
-                    listed += (back + 1) * (indices[np.uint64(other), back] == row)
-            one_way[row, slot] = (other >= 0) & (listed == 0)
-            if reconcile and listed:
-                weights[row, slot] = max(weights[row, slot], weights[other, listed - 1])
+            other = indices[row, slot]
+            back = _slot_of(row, indices, other) if other >= 0 else k
+            one_way[row, slot] = (other >= 0) & (back >= k)
+            if reconcile and back < k:
+                weights[row, slot] = max(weights[row, slot], weights[other, back])
 
 
 @kernel
@@ -92,7 +102,7 @@ def _fill_edges(lists: tuple, mail: tuple, csr: tuple, start: int, stop: int) ->
 
 def symmetric_walk(graph: Graph, weights: Array, runtime: Runtime) -> Walk:
     """The walk with an edge wherever either end lists the other."""
-    indices, n = graph.indices, len(weights)
+    indices, n = np.ascontiguousarray(graph.indices), len(weights)
     # Only our own tree supplies a locality, and only its distances are sure to be symmetric.
     is_foreign = graph.locality is None
     rows = np.arange(n, dtype=np.int32) if graph.locality is None else graph.locality

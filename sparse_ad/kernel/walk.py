@@ -82,8 +82,8 @@ def _sum_rows(csr: tuple, x: Array, out: Array, start: int, stop: int) -> None:
     indptr, indices, weights = csr
     for row in range(start, stop):
         total = 0.0
-        for at in range(indptr[row], indptr[row + 1]):
-            total += weights[at] * x[indices[at]]
+        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            total += weights[at] * x[np.uint64(indices[at])]
         out[row] = total
 
 

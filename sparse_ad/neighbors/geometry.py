@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.inputs.rows import BLOCK_VALUES, block_rows, read_rows, some_rows
+from sparse_ad.inputs.rows import BLOCK_VALUES, ascending_order, block_rows, read_rows, some_rows
 from sparse_ad.neighbors import Graph, Index, build_index
 from sparse_ad.neighbors.candidates import PrecomputedIndex
 from sparse_ad.neighbors.projection import FARTHEST, Projection
@@ -59,9 +59,12 @@ def _filled(
     convert: Callable[[np.ndarray], Any], rows: np.ndarray, width: int, step: int, runtime: Runtime
 ) -> np.ndarray:
     points = runtime.empty((len(rows), width), np.float32, written_once=True)
+    # The data is read front to back, since it may be a file that is larger than memory.
+    order = ascending_order(rows) if len(rows) > step else None
 
     def fill(part: slice) -> None:
-        points[part] = convert(rows[part])
+        places = part if order is None else order[part]
+        points[places] = convert(rows[places])
 
     runtime.blocks(fill, len(rows), max(1, step))
     return points

@@ -13,7 +13,7 @@ from sparse_ad.runtime import Runtime
 TARGET_RECALL = 0.975
 CHEAP_PAIRS = 256  # comparing fewer pairs a row than this saves no time worth a lost neighbour
 FREE_PAIRS = 6e7  # nor does comparing fewer than this in all
-RECALL_PER_DOUBLING = 0.08  # of the work beyond that
+RECALL_PER_DOUBLING = 0.12  # of the work beyond that
 PROBES = 256  # rows on which recall is measured
 EXACT_ROWS, EXACT_FEATURES = 5000, 4  # at or below either, the search is exact
 

@@ -132,14 +132,23 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return then(a, b, then, otherwise), generate
 
 
+def _lane_bits(a: Vector, b: Vector, compare: Callable[..., Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(compare(builder, *arguments), ir.IntType(a.lanes)), ir.IntType(64))
+
+    return types.int64(a, b), generate
+
+
 @_intrinsic(lambda a, b: int((a < b) @ 2 ** np.arange(len(a))))
 def less_bits(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where lane i of ``a`` is below that of ``b``."""
+    return _lane_bits(a, b, lambda builder, *lanes: builder.fcmp_ordered("<", *lanes))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(a.lanes)), ir.IntType(64))
 
-    return types.int64(a, b), generate
+@_intrinsic(lambda a, b: int((a == b) @ 2 ** np.arange(len(a))))
+def equal_bits(_: Any, a: Any, b: Any) -> Any:
+    """The same where two vectors of integers are equal."""
+    return _lane_bits(a, b, lambda builder, *lanes: builder.icmp_signed("==", *lanes))
 
 
 @_intrinsic(np.min)

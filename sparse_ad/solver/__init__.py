@@ -14,7 +14,7 @@ __all__ = ["Spectrum", "default_tolerance", "solve", "start_solver"]
 
 def default_tolerance(n: int) -> float:
     """The angle to which eigenvectors are found: near rounding while that is free, else far below sampling noise."""
-    return 1e-7 if n <= 2500 else 5e-3
+    return 1e-7 if n <= 2500 else 1e-2
 
 
 def start_solver(

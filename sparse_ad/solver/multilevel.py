@@ -8,6 +8,7 @@ from numpy import ndarray as Array
 
 from sparse_ad.operators import Operator
 from sparse_ad.runtime.simd import LANES
+from sparse_ad.solver.blocks import combine, symmetric_products
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.ritz import fresh_directions, ritz_step
 from sparse_ad.solver.spectrum import Spectrum, measured, not_converged
@@ -43,7 +44,7 @@ class MultilevelSolver:
         self.basis, self.images = ([self.runtime.empty((n, width), self.dtype) for _ in range(3)] for _ in range(2))
         self.n, self.width = n, width
         self.unit_trivial = (operator.trivial / np.sqrt(n)).astype(self.dtype)
-        self.block_rows = max(256, 2**15 // width)
+        self.block_rows = max(256, 2**17 // width)
         self.product = operator.product(self.basis[0], self.power)
         self.iterations, self.errors = 0, np.full(count, np.inf)
         self.independence = 1.0
@@ -61,35 +62,20 @@ class MultilevelSolver:
             x.fill(0)
         self._advance()
 
-    def _side_by_side(self, blocks: list[Array], part: slice) -> Array:
-        # Rows are copied whole, as opaque items, which is several times faster than by element.
-        row = np.dtype((np.void, self.width * self.dtype.itemsize))
-        return np.concatenate([block[part].view(row) for block in blocks], axis=1).view(self.dtype)
-
     def _summed(self, function: Callable[[slice], Array]) -> Any:
         return np.sum(self.runtime.blocks(function, self.n, self.block_rows), axis=0, dtype=np.float64)
 
-    def _combination(self, coefficients: Array, overlap: Array) -> Callable[[Array, slice, Array], None]:
-        """Writes ``span @ coefficients``, less its trivial part, for one block of rows."""
-        drift, coefficients = (overlap @ coefficients).astype(self.dtype)[None], coefficients.astype(self.dtype)
-
-        def write(span: Array, part: slice, out: Array) -> None:
-            np.matmul(span, coefficients, out=out)
-            out -= self.unit_trivial[part, None] @ drift
-
-        return write
+    def _gram(self, part: slice) -> Array:
+        """The basis's products with itself, and in a last row those with the trivial vector."""
+        overlap = np.concatenate([self.unit_trivial[part] @ block[part] for block in self.basis])
+        return np.vstack([symmetric_products(self.basis, self.basis, part), overlap])
 
     def _orthogonalise_search(self) -> None:
-        basis = self.basis
-
-        def gram(part: slice) -> Array:
-            span = self._side_by_side(basis, part)
-            return np.vstack([span.T @ span, self.unit_trivial[part] @ span])
-
-        sums = self._summed(gram)
-        write = self._combination(fresh_directions(sums[:-1], sums[-1], 10 * np.finfo(self.dtype).eps), sums[-1])
+        sums, search = self._summed(self._gram), self.basis[1]
+        fresh = np.tile(fresh_directions(sums[:-1], sums[-1], 10 * np.finfo(self.dtype).eps), 2)
+        matrix = np.vstack([fresh, -sums[-1] @ fresh])
         self.runtime.blocks(
-            lambda part: write(self._side_by_side(basis, part), part, basis[1][part]), self.n, self.block_rows
+            lambda part: combine(self.basis, self.unit_trivial, matrix, (search, search), part), self.n, self.block_rows
         )
 
     def _advance(self) -> None:
@@ -99,27 +85,22 @@ class MultilevelSolver:
             self._orthogonalise_search()
         self.product(basis[1], images[1])
 
-        def gram(part: slice) -> Array:
+        def products(part: slice) -> Array:
             np.subtract(basis[1][part], images[1][part], out=images[1][part])
-            both = self._side_by_side(basis + images, part)
-            span = both[:, : 3 * width]
-            return np.vstack([both.T @ span, self.unit_trivial[part] @ span])
+            return np.vstack([symmetric_products(basis, images, part), self._gram(part)])
 
-        sums = self._summed(gram)
-        step = ritz_step(sums[: 3 * width], sums[-1], sums[3 * width : -1], np.finfo(self.dtype).eps ** 0.5)
+        stiffness, gram, (overlap,) = np.split(self._summed(products), [3 * width, 6 * width])
+        step = ritz_step(gram, overlap, stiffness, np.finfo(self.dtype).eps ** 0.5)
         self.gaps, self.rank, self.independence = step.gaps, step.rank, min(self.independence, step.independence)
-        writers = [self._combination(coefficients, sums[-1]) for coefficients in (step.iterate, step.move)]
-        iterate, move, diagonal = (
-            matrix.astype(self.dtype) for matrix in (step.iterate, step.move, np.diag(self.gaps))
-        )
+        both, diagonal = np.c_[step.iterate, step.move], np.diag(self.gaps).astype(self.dtype)
+        # The last row takes out the trivial part, of which the images have none.
+        matrices = np.vstack([both, -overlap @ both]), np.vstack([both, np.zeros(2 * width)])
 
         def update(part: slice) -> Array:
-            span, image_span = self._side_by_side(basis, part), self._side_by_side(images, part)
-            for write, slot, coefficients in zip(writers, (0, 2), (iterate, move), strict=True):
-                write(span, part, basis[slot][part])
-                np.matmul(image_span, coefficients, out=images[slot][part])
-            residuals = np.subtract(images[0][part], basis[0][part] @ diagonal, out=basis[1][part])
-            return np.diag(residuals.T @ residuals)
+            for blocks, matrix in zip((basis, images), matrices, strict=True):
+                combine(blocks, self.unit_trivial, matrix, (blocks[0], blocks[2]), part)
+            np.subtract(images[0][part], basis[0][part] @ diagonal, out=basis[1][part])
+            return np.diag(symmetric_products([basis[1]], [basis[1]], part))
 
         squares = self._summed(update)
         self.residuals = np.sqrt(squares)
