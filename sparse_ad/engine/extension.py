@@ -98,10 +98,12 @@ class FittedView:
     seed: int
     runtime: Runtime
     data: Any = None  # the user's array, until ``points`` are first needed
+    seen: Array | None = None  # the positions in ``rows`` of the samples that have this view, if some lack it
 
     @classmethod
     def of(cls, view: View, rows: Array, seed: int, runtime: Runtime) -> "FittedView":
-        return cls(view.geometry, view.data.shape[1], rows, seed, runtime, view.data)
+        seen = None if (present := view.present[rows]).all() else np.flatnonzero(present)
+        return cls(view.geometry, view.data.shape[1], rows, seed, runtime, view.data, seen)
 
     @cached_property
     def points(self) -> Any:
@@ -125,7 +127,10 @@ class FittedView:
 
     @cached_property
     def index(self) -> Index:
-        return self.geometry.index(self.points, self.rows, self.seed, self.runtime)
+        if self.seen is None:
+            return self.geometry.index(self.points, self.rows, self.seed, self.runtime)
+        points = self.points[self.seen] if self.points.shape[0] else self.points
+        return self.geometry.index(points, self.rows[self.seen], self.seed, self.runtime)
 
     def neighbors(self, data: Any, rows: Array, present: Array, k: int) -> Graph:
         """Of ``data[rows]``; where a row is not ``present``, it has none."""
@@ -133,7 +138,8 @@ class FittedView:
         if present.any():
             points = self.geometry.points(data, rows[present], self.runtime)
             found = self.geometry.in_metric(self.index.query(points, k))
-            graph.indices[present], graph.distances[present] = found.indices, found.distances
+            indices = found.indices if self.seen is None else np.append(self.seen, -1)[found.indices]
+            graph.indices[present], graph.distances[present] = indices, found.distances
         return graph
 
 

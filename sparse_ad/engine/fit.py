@@ -50,7 +50,8 @@ def candidate_rows(problem: Problem, count: int, spare: int = 0) -> tuple[Array,
     """The rows that may shape a fit, and for every row the one that stands for it: copies count once."""
     views, runtime = problem.views, problem.runtime
     originals = np.arange(len(views[0].present), dtype=np.int32)
-    rows = complete = np.flatnonzero(np.all([view.present for view in views], axis=0)).astype(np.int32)
+    enough = np.any if problem.recipe.bridges_gaps else np.all
+    rows = complete = np.flatnonzero(enough([view.present for view in views], axis=0)).astype(np.int32)
     if not len(rows):
         raise ValueError("no sample has every view, and only such samples can shape a fit")
     if count >= len(rows):

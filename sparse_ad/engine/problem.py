@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.core import Core
+from sparse_ad.engine.gaps import bridged
 from sparse_ad.engine.state import geometry_state, graph_state, restore_graph
 from sparse_ad.engine.view import View
 from sparse_ad.inputs.settings import Settings
@@ -56,12 +57,14 @@ class Problem:
             # Steps would swing between this group and the rest, so that the first coordinate told which is which.
             settings = replace(settings, self_loops=True)
         rows = self._in_local_order(rows)
-        graphs = [self._graph(view, rows, settings) for view in self.views]
+        graphs = [self._graph(view, rows[view.present[rows]], settings) for view in self.views]
+        graphs = bridged(graphs, [view.present[rows] for view in self.views], runtime)
         return Core(rows, [kernel for kernel, _ in graphs], self.recipe.build([walk for _, walk in graphs], runtime))
 
     def _in_local_order(self, rows: Array) -> Array:
         """What is near in one view is fairly near in the others, so one order serves all."""
-        if len(rows) <= CACHED_ROWS or not all(map(_is_searched_by_tree, self.views)):
+        is_whole = all(view.present[rows].all() for view in self.views)
+        if len(rows) <= CACHED_ROWS or not is_whole or not all(map(_is_searched_by_tree, self.views)):
             return rows
         seed, view = self.settings.seed, min(self.views, key=lambda view: view.own_seed(0))
         with self.runtime.stage("ordering"):

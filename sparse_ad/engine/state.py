@@ -47,6 +47,7 @@ def graph_state(kernel: Kernel, walk: Walk) -> dict[str, Any]:
 
 
 def restore_graph(state: dict[str, Any], n: int) -> tuple[Kernel, Walk]:
+    _require(state["scales"].shape == state["bias"].shape == (n,), "a kernel has the wrong size")
     return Kernel(*(state[name] for name in _KERNEL_NAMES)), restore_walk(state["walk"], n)
 
 
@@ -94,6 +95,7 @@ def _view_state(fit: Fit, view: int) -> dict[str, Any]:
     fitted, (share, field) = fit.views[view], fit.extension_terms[view]
     return geometry_state(fitted.geometry) | {
         "points": fitted.points,
+        "seen": fitted.seen,
         "share": share,
         "field": field,
         "outside_step": fit.outside.steps[view],
@@ -123,7 +125,8 @@ def _restore_view(view: dict[str, Any], state: dict[str, Any], runtime: Runtime)
     _require(points.shape[1] == width, "points have the wrong width")
     _require(geometry.metric == "precomputed" or points.shape[0] == len(state["rows"]), "points are missing")
     _require(sparse.issparse(points) or points.dtype == np.float32, "points are not float32")
-    fitted = FittedView(geometry, n_features, state["rows"], state["seed"], runtime)
+    fitted = FittedView(geometry, n_features, state["rows"], state["seed"], runtime, seen=view.get("seen"))
+    _require(fitted.seen is None or np.isin(fitted.seen, np.arange(len(fitted.rows))).all(), "a sample is unknown")
     fitted.points = points
     return fitted
 
@@ -131,6 +134,8 @@ def _restore_view(view: dict[str, Any], state: dict[str, Any], runtime: Runtime)
 def restore_fit(state: dict[str, Any], eigen_solver: str, runtime: Runtime) -> Fit:
     views, rows = state["views"], state["rows"]
     _require(state["functions"].shape == (len(rows), len(state["values"])), "the eigenfunctions have the wrong size")
+    _require(state["disagreement"].shape == state["slots"].shape, "the disagreement has the wrong size")
+    _require(all(view["field"].shape == state["functions"].shape for view in views), "a field has the wrong size")
     fit = Fit(
         Core(*restore_core(state, runtime)),
         [_restore_view(view, state, runtime) for view in views],

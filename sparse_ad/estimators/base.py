@@ -226,6 +226,8 @@ class Embedder(Savable):
             restore_fit(state["fit"], self.eigen_solver, self._runtime()), state["kept"], state["view_features"]
         )
         self.embedding_, self.n_features_in_, self.timings_ = state["embedding"], state["n_features"], state["timings"]
+        if self.embedding_.shape != (len(self._fit.sample_of_row), len(self._kept)):
+            raise ValueError("the embedding has the wrong size")
         self.support_, self._groups = support(self.embedding_), state.get("groups")
         self._name_features(state["feature_names"])
         self._describe()

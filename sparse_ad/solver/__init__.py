@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from sparse_ad.operators import Operator, PairsOperator
+from sparse_ad.operators import ChainOperator, Operator, PairsOperator
 from sparse_ad.solver.arpack import ArpackSolver, solve_arpack
+from sparse_ad.solver.chain import ChainSolver
 from sparse_ad.solver.coarse import CoarseLevel
 from sparse_ad.solver.multilevel import MultilevelSolver
 from sparse_ad.solver.pairs import solve_pairs
@@ -19,11 +20,15 @@ def default_tolerance(n: int) -> float:
 
 def start_solver(
     operator: Operator, coarse: CoarseLevel, count: int, tolerance: float, seed: int, method: str
-) -> MultilevelSolver | ArpackSolver:
+) -> MultilevelSolver | ArpackSolver | ChainSolver:
     """A solver that can give a rough answer first. The samples must be in ``coarse.order``."""
-    if method == "arpack":
-        return ArpackSolver(operator, count, seed)
-    return MultilevelSolver(operator, coarse, count, tolerance, seed)
+
+    def usual() -> MultilevelSolver | ArpackSolver:
+        if method == "arpack":
+            return ArpackSolver(operator, count, seed)
+        return MultilevelSolver(operator, coarse, count, tolerance, seed)
+
+    return ChainSolver(usual, operator, seed) if isinstance(operator, ChainOperator) else usual()
 
 
 def solve(
@@ -33,11 +38,11 @@ def solve(
     tolerance = tolerance or default_tolerance(operator.walks[0].n)
     if isinstance(operator, PairsOperator):
         return solve_pairs(operator, count, tolerance, lambda pair, angle: solve(pair, count, seed, angle, method))
-    if method == "arpack":
+    if method == "arpack" and not isinstance(operator, ChainOperator):
         return solve_arpack(operator, count, tolerance, seed)
     coarse = CoarseLevel(operator)
     banded = operator.over([walk.take(coarse.order, operator.runtime) for walk in operator.walks])
-    spectrum = MultilevelSolver(banded, coarse, count, tolerance, seed).finish(tolerance)
+    spectrum = start_solver(banded, coarse, count, tolerance, seed, method).finish(tolerance)
     vectors = np.empty_like(spectrum.vectors)
     vectors[coarse.order] = spectrum.vectors
     return spectrum._replace(vectors=vectors)

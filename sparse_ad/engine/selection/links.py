@@ -49,8 +49,10 @@ class Links:
         """Pairs of near pieces with their least distance, sorted by the first piece and then by distance."""
         count, problem = len(self.sizes), self.problem
         listed = int(np.clip(LISTED // (count * min(view.data.shape[1], 1024)), 4, MOST_LISTED))
-        places = np.arange(len(self.members)) - np.repeat(self.bounds[:-1], self.sizes)
-        targets, probes = self.members[places < listed], self.members[places < min(listed, 8)]
+        members = self.members[view.present[self.core.rows[self.members]]]
+        sizes = np.bincount(self.labels[members], minlength=count)
+        places = np.arange(len(members)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        targets, probes = members[places < listed], members[places < min(listed, 8)]
         # The learned metric parts the pieces, but it is the view's own that says which lie side by side.
         view = replace(view, geometry=view.geometry.unlearned())
         search = FittedView.of(view, self.core.rows[targets], problem.settings.seed, problem.runtime.quiet())
@@ -66,17 +68,17 @@ class Links:
         first, second, distances = first[nearest], second[nearest], distances[nearest]
         if view.geometry.metric == "euclidean" and not view.geometry.stays_sparse:
             # The nearest members are noisy. Centres are not, but they can mislead where pieces are long or curved.
-            centres = self._centres(view)
+            centres = self._centres(view, members, sizes)
             distances = np.hypot(2 * distances, np.linalg.norm(centres[first] - centres[second], axis=1))
         order = np.lexsort((distances, first))
         return first[order], second[order], distances[order]
 
-    def _centres(self, view: View) -> Array:
+    def _centres(self, view: View, seen: Array, sizes: Array) -> Array:
         sums, runtime = np.zeros((len(self.sizes), view.data.shape[1]), np.float32), self.problem.runtime
-        for start in range(0, len(self.members), step := 8 * block_rows(view.data)):
-            members = self.members[start : start + step]
+        for start in range(0, len(seen), step := 8 * block_rows(view.data)):
+            members = seen[start : start + step]
             pieces, starts = np.unique(self.labels[members], return_index=True)
-            shares = (1 / self.sizes[self.labels[members]]).astype(np.float32)
+            shares = (1 / sizes[self.labels[members]]).astype(np.float32)
             means = sparse.csr_array((shares, np.arange(len(members)), np.r_[starts, len(members)]))
             sums[pieces] += means @ view.geometry.points(view.data, self.core.rows[members], runtime)
         return sums
