@@ -21,10 +21,20 @@ class Snapshot:
     rows: Array  # the samples that shaped the fit
     walk: Walk | None = None  # among ``rows``; kept where the eigenpairs may not carry A^t
     to_all_rows: sparse.csr_array | None = None  # E, (n, len(rows)): on all samples, A^t is E A^t E'
+    seen: Array | None = None  # a mask, if some samples are missing; their rows of ``vectors`` are zero
+
+    @classmethod
+    def blank(cls, n: int) -> "Snapshot":
+        """One in which every sample is missing."""
+        return cls(np.ones(1), np.zeros((n, 1), np.float32), 0.0, np.empty(0, np.int32))
+
+    @property
+    def n_seen(self) -> int:
+        return len(self.vectors) if self.seen is None else int(np.count_nonzero(self.seen))
 
     def is_resolved(self, t: float) -> bool:
         """Whether the eigenpairs that are held carry ``A^t``."""
-        return len(self.values) == len(self.rows) or max(self.tail, NEGATIVE_REACH) ** t <= NEGLIGIBLE
+        return len(self.values) >= len(self.rows) or max(self.tail, NEGATIVE_REACH) ** t <= NEGLIGIBLE
 
     @property
     def auto_time(self) -> int:

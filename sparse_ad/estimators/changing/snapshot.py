@@ -1,8 +1,10 @@
 """One snapshot, from its data to the eigenpairs of ``A = D^-1/2 W D^-1/2`` on every sample."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray as Array
 from scipy import sparse
 
 from sparse_ad.engine.fit import fit_problem, pose_problem
@@ -12,7 +14,9 @@ from sparse_ad.engine.selection.shape import NO_GAP
 from sparse_ad.engine.snapshot import NEGATIVE_REACH, Snapshot
 from sparse_ad.engine.state import restore_snapshot, snapshot_state
 from sparse_ad.errors import Message, Parameter, increase
+from sparse_ad.inputs.rows import block_rows, read_rows
 from sparse_ad.inputs.settings import Settings, ViewSettings
+from sparse_ad.inputs.snapshots import seen_rows
 from sparse_ad.inputs.staging import staged
 from sparse_ad.inputs.views import Inputs
 from sparse_ad.kernel.walk import BLOCK_ROWS
@@ -38,6 +42,7 @@ class Job(NamedTuple):
     rank: int | str
     least_rank: int
     link: bool | None = None  # whether to link the pieces of the graph; None leaves that to the engine
+    seen: Array | None = None  # a mask, if some samples are missing
 
 
 def _request(job: Job) -> Request:
@@ -53,8 +58,25 @@ def _request(job: Job) -> Request:
     )
 
 
+def _seen_part(job: Job, rows: Array, runtime: Runtime) -> Any:
+    columns = rows if job.view_settings.metric == "precomputed" else np.arange(job.data.shape[1])
+    if sparse.issparse(job.data):
+        return job.data[rows][:, columns]
+    part = runtime.empty((len(rows), len(columns)), job.data.dtype)
+
+    def fill(block: slice) -> None:
+        part[block] = read_rows(job.data, rows[block])[:, columns]
+
+    runtime.blocks(fill, len(rows), block_rows(job.data))
+    return part
+
+
 def fit_snapshot(job: Job, runtime: Runtime) -> tuple[Snapshot, bool]:
     """The snapshot, and whether the pieces of its graph were linked."""
+    if job.seen is not None:
+        if not job.seen.any():
+            return Snapshot.blank(len(job.seen)), False
+        job = job._replace(data=_seen_part(job, np.flatnonzero(job.seen), runtime))
     if job.data.shape[0] < job.least_rank:
         fault = f" needs as many samples, but {job.name} has {job.data.shape[0]}"
         raise ValueError(Message(Parameter("n_components", job.least_rank), fault))
@@ -99,7 +121,12 @@ def _on_every_row(fit: Fit, job: Job) -> Snapshot:
         )
     paired = spectrum if is_complete else _with_tied_pairs(core.operator, spectrum)
     functions = fit.functions if paired is spectrum else eigenfunctions(core.operator, paired)
-    spread = fit.starts(np.arange(len(fit.sample_of_row)))
+    spread, rows, least_time = fit.starts(np.arange(len(fit.sample_of_row))), core.rows, job.t
+    if job.seen is not None:  # a missing sample has an empty row
+        seen = np.flatnonzero(job.seen)
+        indptr = spread.indptr[np.r_[0, np.cumsum(job.seen)]]
+        spread, rows = sparse.csr_array((spread.data, spread.indices, indptr), (len(job.seen), walk.n)), seen[rows]
+        least_time = job.t if job.t == "auto" else float(job.t) * job.seen.mean() ** 2  # see ``own_times``
     degree = spread @ walk.degree
     root = np.sqrt(degree / degree.sum())
     dtype = np.float64 if default_tolerance(len(root)) < 1e-5 else np.float32  # no finer than the solver's answer
@@ -109,8 +136,8 @@ def _on_every_row(fit: Fit, job: Job) -> Snapshot:
         vectors[part, 0], vectors[part, 1:] = root[part], root[part, None] * (spread[part] @ functions)
 
     runtime.blocks(fill, len(root), BLOCK_ROWS)
-    snapshot = Snapshot(np.r_[1.0, paired.values], vectors, tail, core.rows.astype(np.int32))
-    if not snapshot.is_resolved(snapshot.auto_time if job.t == "auto" else float(job.t)):
+    snapshot = Snapshot(np.r_[1.0, paired.values], vectors, tail, rows.astype(np.int32))
+    if not snapshot.is_resolved(snapshot.auto_time if job.t == "auto" else float(least_time)):
         snapshot.walk = walk
         inverse_root = np.sqrt(walk.degree.sum() / walk.degree)
         snapshot.to_all_rows = sparse.csr_array(sparse.diags_array(root) @ spread @ sparse.diags_array(inverse_root))
@@ -119,11 +146,13 @@ def _on_every_row(fit: Fit, job: Job) -> Snapshot:
 
 def resumed_or_fitted(job: Job, runtime: Runtime) -> tuple[Snapshot, bool]:
     """``fit_snapshot``, through a checkpoint if there is a work folder."""
-    job = job._replace(data=staged(job.data, job.name, runtime))
+    data = staged(job.data, job.name, runtime)
+    seen = seen_rows(data, job.name, job.view_settings, job.settings.allow_missing, runtime)
+    job = job._replace(data=data, seen=None if seen.all() else seen)
 
     def fit() -> dict[str, Any]:
         snapshot, is_linked = fit_snapshot(job, runtime.without_checkpoints())
         return {"snapshot": snapshot_state(snapshot), "is_linked": is_linked}
 
     state = runtime.checkpoint(f"eigenpairs of {job.name}", lambda: job, fit)
-    return restore_snapshot(state["snapshot"], job.data.shape[0]), state["is_linked"]
+    return replace(restore_snapshot(state["snapshot"], len(seen)), seen=job.seen), state["is_linked"]
