@@ -106,12 +106,16 @@ def test_command_reads_pictures_and_arrays(tmp_path, monkeypatch, source):
 
 @pytest.mark.parametrize(
     ("after", "output", "message"),
-    [("moved.tif", "o.tif", "map grids"), ("a.tif", "a.tif", "also uses"), ("bad.tif", "o.tif", "cannot read bad.tif")],
+    [
+        ("moved.tif", "o.tif", "different ground"),
+        ("a.tif", "a.tif", "also uses"),
+        ("bad.tif", "o.tif", "cannot read bad.tif"),
+    ],
 )
 def test_command_refuses_in_one_line(tmp_path, monkeypatch, capsys, after, output, message):
     monkeypatch.chdir(tmp_path)
     write_raster("a.tif", BEFORE)
-    write_raster("moved.tif", AFTER, grid=rasterio.Affine(30, 0, 500_300, 0, -30, 4_000_000))
+    write_raster("moved.tif", AFTER, grid=rasterio.Affine(30, 0, 600_000, 0, -30, 4_000_000))
     (tmp_path / "bad.tif").write_text("no image")
     assert main(["change", "a.tif", after, "-o", output, "-q"]) == 1
     (line,) = capsys.readouterr().err.splitlines()

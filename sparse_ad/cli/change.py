@@ -28,32 +28,32 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.change_maps.scores import change_map, plan_change
     from sparse_ad.change_maps.threshold import change_threshold
     from sparse_ad.io.destination import check_output
-    from sparse_ad.io.rasters import SCORE_SUFFIXES, common_place, read_raster, write_map
+    from sparse_ad.io.rasters import MAP_SUFFIXES, on_common_grid, open_raster, write_map
     from sparse_ad.runtime import Runtime
 
-    before, after = read_raster(arguments.before), read_raster(arguments.after)
-    check_output(arguments.output, [*before.files, *after.files], SCORE_SUFFIXES)
+    opened = [open_raster(source, nodata=arguments.nodata) for source in (arguments.before, arguments.after)]
+    before, after = on_common_grid(opened, arguments.ignore_grid)
+    check_output(arguments.output, [*before.files, *after.files], MAP_SUFFIXES)
     if arguments.mask:
-        check_output(arguments.mask, [*before.files, *after.files, arguments.output], SCORE_SUFFIXES)
-    place = (before.place or after.place) if arguments.ignore_grid else common_place(before, after)
+        check_output(arguments.mask, [*before.files, *after.files, arguments.output], MAP_SUFFIXES)
+    place = before.place
     if arguments.dry_run:
-        shapes = [before.pixels.shape, after.pixels.shape]
+        shapes = [before.shape, after.shape]
         print(plan_change(shapes, arguments.method, Runtime(**options.job_settings(arguments))))
         return
     scores = change_map(
-        before.pixels,
-        after.pixels,
+        before.read(),
+        after.read(),
         method=arguments.method,
         smoothing=arguments.smoothing,
         t="auto" if arguments.time is None else arguments.time,
-        nodata=arguments.nodata,
         random_state=arguments.seed,
         **options.job_settings(arguments),
     )
     valid = np.isfinite(scores)
-    write_map(arguments.output, scores, valid, place)
+    write_map(arguments.output, scores, place)
     print(f"Wrote the scores of {scores.shape[0]:,} x {scores.shape[1]:,} pixels to {arguments.output}")
     if arguments.mask:
         threshold = change_threshold(scores) if arguments.threshold is None else arguments.threshold
-        write_map(arguments.mask, mask := scores > threshold, valid, place)
+        write_map(arguments.mask, mask := scores > threshold, place, scores=scores)
         print(f"Wrote the mask to {arguments.mask}: {mask[valid].mean():.1%} of the pixels score above {threshold:.3g}")
