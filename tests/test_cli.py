@@ -12,7 +12,7 @@ from films import write_images, write_video
 from scipy.spatial.distance import cdist
 
 from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, io, load
-from sparse_ad.cli import main
+from sparse_ad.cli import embedding, main
 
 pytestmark = pytest.mark.filterwarnings("ignore:::mudata")
 (A, B), X = datasets.tori(400)
@@ -88,6 +88,32 @@ def test_groups_are_aligned_and_are_no_feature(run):
     run("transform m a.csv b.csv -o new.npy")
 
 
+@pytest.fixture
+def reported(monkeypatch):
+    """What the command hands to the report."""
+    given = {}
+    monkeypatch.setattr(embedding, "write_report", lambda _, model, *views, **rest: given.update(rest, model=model))
+    return given
+
+
+def test_a_colour_is_aligned_and_is_no_feature(run, reported):
+    angles = np.where(np.arange(400) % 7, X, np.nan)
+    TABLES[1].assign(angle=angles).iloc[SHUFFLE].to_csv("b.csv")
+    printed = run("embed a.csv b.csv -o out.npy --no-test --report r.html --color b.csv:Angle")
+    assert "3 features and ids in 'sample'; left out: 'angle'" in printed
+    np.testing.assert_array_equal(reported["color"], angles)
+    assert (reported["color_name"], reported["model"]._view_features) == ("angle", [list("xyz")] * 2)
+    run("embed a.csv b.csv:x,y,z -o out.npy --no-test --report r.html --color b.csv:sample")
+    assert reported["color"].tolist() == IDS
+
+
+def test_a_colour_from_another_file_changes_neither_samples_nor_features(run, reported):
+    pd.DataFrame({"x": ["u", None, "v", "w"]}, ["s2", "s1", "s0", "stranger"]).to_csv("kinds.csv")
+    run("embed a.csv b.csv -o out.npy --no-test --report r.html --color kinds.csv")
+    assert reported["color"].tolist() == ["v", "", "u"] + [""] * 397
+    np.testing.assert_allclose(np.load("out.npy"), AlternatingDiffusion().fit_transform([A, B]), atol=1e-4)
+
+
 def test_samples_that_lack_a_view(run):
     TABLES[1].iloc[40:].to_csv("b.csv")
     assert "b.csv lacks 40 of the 400 ids" in run("embed a.csv b.csv -o out.csv", 1)
@@ -158,6 +184,7 @@ def test_cameras_from_fit_to_transform(run):
         ("embed a.npy b.npy -o out.npy --model a.npy", "also uses that file"),
         ("embed a.npy b.npy -o no/out.npy", "there is no folder no"),
         ("embed a.npy b.npy -o out.npy --report no/r.html", "there is no folder no"),
+        ("embed a.npy b.npy -o out.npy --color a.csv:x", "add --report"),
         ("embed a.npy b.npy -o out.xlsx", "must end in"),
         ("embed a.npy b.npy -o out.h5mu", "no input is a MuData file"),
         ("embed a.npy b.npy -o out.npy --scale rank,rank,rank", "--scale has 3 values"),

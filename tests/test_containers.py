@@ -7,8 +7,11 @@ import pytest
 import zarr
 from scipy import io, sparse
 
-from sparse_ad.io import LoadedView, align_views, read_labels, read_view, write_embedding
+from sparse_ad.cli.loading import expand
+from sparse_ad.io import LoadedView, TableOptions, align_views, read_labels, read_view, write_embedding
 from sparse_ad.io.destination import Destination
+from sparse_ad.io.sources import read_values
+from sparse_ad.runtime import Runtime
 
 pytestmark = [pytest.mark.filterwarnings("ignore::FutureWarning"), pytest.mark.filterwarnings("ignore::UserWarning")]
 X = np.arange(12.0).reshape(4, 3)
@@ -67,7 +70,7 @@ def test_labels_from_obs(folder):
     [
         ("a.npz", "holds 'x', 'y', 'objects': name one"),
         ("a.npz:z", "no array 'z'"),
-        ("a.npz:objects", "allow_pickle"),
+        ("a.npz:objects", "never unpickled"),
         ("objects.npy", "Python objects"),
         ("a.mat:text", "not rows of numbers"),
         ("a.h5mu", "'prot', 'rna'"),
@@ -136,3 +139,52 @@ def test_a_new_anndata_file(tmp_path):
     view = read_view(tmp_path / "new.h5ad:X_ad")
     np.testing.assert_array_equal(view.data, X)
     assert list(view.ids) == IDS
+
+
+def test_a_link_to_nothing_is_passed_over(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"], file["gone"], file["far"] = X, h5py.SoftLink("/none"), h5py.ExternalLink("none.h5", "/x")
+    np.testing.assert_array_equal(read_view(tmp_path / "a.h5").data, X)
+    with pytest.raises(ValueError, match="no array 'gone'; it has 'x'"):
+        read_view(tmp_path / "a.h5:gone")
+
+
+def test_cell_rangers_matrix(tmp_path):
+    counts = sparse.csc_array(X.T.astype(np.int32))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name in "data", "indices", "indptr", "shape":
+            file[f"matrix/{name}"] = getattr(counts, name)
+        file["matrix/barcodes"], file["matrix/features/name"] = np.array(IDS, "S"), np.array(["CD4", "T", "CD3"], "S")
+        file["matrix/features/feature_type"] = np.array(["Gene Expression"] * 2 + ["Antibody Capture"], "S")
+    genes, proteins = (read_view(name) for name in expand([str(tmp_path / "a.h5")]))
+    np.testing.assert_array_equal(sparse.hstack([genes.data, proteins.data]).toarray(), X)
+    assert (list(genes.ids), genes.columns, read_view(tmp_path / "a.h5:antibody").columns) == (
+        IDS,
+        ["CD4", "T"],
+        ["CD3"],
+    )
+    with pytest.raises(ValueError, match="give one of 'Gene Expression', 'Antibody Capture'"):
+        read_view(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix, np.asarray])
+def test_matrices_of_several_blocks_are_read_and_aligned_in_scratch_files(tmp_path, form):
+    rng, runtime = np.random.default_rng(0), Runtime(memory_limit="1TiB")
+    runtime.spare_memory()
+    values, order = rng.poisson(0.7, (4000, 600)).astype(np.float32), rng.permutation(4000)
+    anndata.AnnData(form(values[order]), pd.DataFrame(index=order.astype(str))).write_h5ad(tmp_path / "a.h5ad")
+    first = LoadedView("first", values, np.arange(4000).astype(str).astype(object))
+    data = align_views([first, read_view(tmp_path / "a.h5ad", TableOptions(runtime=runtime))], runtime=runtime)[1].data
+    assert runtime.reserve(0, 0).in_memory == 0
+    np.testing.assert_array_equal(data.toarray() if sparse.issparse(data) else data, values)
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_columns_of_obs_with_blanks_and_a_data_frame_in_obsm(tmp_path, name):
+    columns = {"kind": pd.Categorical(["0", None, "1", "0"]), "count": pd.array([1, None, 3, 4], "Int64")}
+    cells = anndata.AnnData(X, pd.DataFrame(columns, IDS), obsm={"adt": pd.DataFrame(X, IDS, list("pqr"))})
+    (cells.write_zarr if name == "a.zarr" else cells.write_h5ad)(tmp_path / name)
+    assert read_values(f"{tmp_path / name}:kind", TableOptions()).data[:, 0].tolist() == ["0", "", "1", "0"]
+    np.testing.assert_array_equal(read_values(f"{tmp_path / name}:count", TableOptions()).data[:, 0], [1, np.nan, 3, 4])
+    np.testing.assert_array_equal((view := read_view(tmp_path / f"{name}:adt")).data, X)
+    assert view.columns == list("pqr")

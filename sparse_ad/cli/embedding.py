@@ -6,19 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sparse_ad.cli import loading
+from sparse_ad.cli import budget, loading
+from sparse_ad.cli.labels import LabelSource, align_with_color, as_groups
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
+from sparse_ad.engine.planning import MIB, Plan, verdict_bytes
 from sparse_ad.estimators.alternating import AlternatingModel
-from sparse_ad.inputs.staging import Unread
-from sparse_ad.io import LoadedView, align_views, read_labels
+from sparse_ad.io import LoadedView, align_views
 from sparse_ad.io.align import match_columns
 from sparse_ad.io.destination import check_output
 from sparse_ad.io.frames import FrameStream
-from sparse_ad.io.location import Location
+from sparse_ad.io.view import listing
 from sparse_ad.report import findings, write_report
+from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.limits import return_freed_memory
 
+_REPORT_BYTES, _REPORT_BYTES_PER_SAMPLE = 100 * MIB, 50
 _PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
 _SHARED = ("n_components", "exclude_window", "focus", "n_steps", "order", "refine", "robust", "allow_missing")
 
@@ -39,18 +43,7 @@ def _check_other_outputs(arguments: Namespace, inputs: list[Path]) -> None:
         check_output(arguments.report, [*inputs, *filter(None, [arguments.model])], (".html", ".htm"))
 
 
-def _read_groups(arguments: Namespace, names: list[str]) -> list[LoadedView]:
-    if not arguments.groups:
-        return []
-    path = Location.parse(arguments.groups).path
-    is_same_file = [Location.parse(name).path == path for name in names]
-    options = table_options(arguments, len(names))[is_same_file.index(True) if any(is_same_file) else 0]
-    groups = read_labels(arguments.groups, replace(options, drop_columns=()))
-    arguments.drop_columns = arguments.drop_columns + (groups.columns or [])  # the views' tables may hold it too
-    return [groups]
-
-
-def _with_metric(view: LoadedView, metric: str | None) -> LoadedView:
+def _with_metric(view: LoadedView, metric: str | None, runtime: Runtime) -> LoadedView:
     if metric != "precomputed":
         if view.is_graph:
             raise ValueError(f"{view.name} holds distances between samples: pass --metric precomputed")
@@ -58,75 +51,122 @@ def _with_metric(view: LoadedView, metric: str | None) -> LoadedView:
     if view.data.shape[1] != len(view):
         raise ValueError(f"{view.name} has shape {view.data.shape}, and precomputed distances must be square")
     if view.ids is not None and set(view.columns or ()) == set(view.ids):
-        return replace(match_columns(view, list(view.ids)), is_graph=True)
+        return replace(match_columns(view, list(view.ids), runtime), is_graph=True)
     return replace(view, is_graph=True, columns=None)
 
 
 def _describe(view: LoadedView) -> str:
     ids = "" if view.ids is None else " and ids" + f" in {view.id_name!r}" * (view.id_name != "id")
     content = "distances" if view.is_graph else f"{view.data.shape[1]:,} feature" + "s" * (view.data.shape[1] > 1)
-    return f"{view.name} ({content}{ids})"
+    left_out = f"; left out: {listing(view.left_out, 50)}" * bool(view.left_out)
+    return f"{view.name} ({content}{ids}{left_out})"
 
 
-def _plan(model: Any, outlines: list[Any]) -> Any:
-    longest = max(data.shape[0] for data in outlines)  # views that lack samples are padded later
-    return model.plan([data if data.shape[0] == longest else Unread((longest, data.shape[1])) for data in outlines])
+class _Embedding:
+    """The command's steps, and what they hand on."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self.arguments, self.names = arguments, loading.expand(arguments.views)
+        if len(self.names) < 2 or "-" in self.names:
+            raise ValueError("embed needs two or more views, or one MuData file with two or more modalities")
+        if arguments.color and not arguments.report:
+            raise ValueError("--color colours the report's plots: add --report FILE.html")
+        others = [arguments.groups, arguments.color]
+        self.destination = loading.destination(arguments, [*self.names, *others])
+        _check_other_outputs(arguments, list(self.destination.inputs))
+        self.runtime = budget.share_runtime(arguments)
+        self.model = AlternatingModel(**_model_settings(arguments, len(self.names)))
+        self.model._view_names, self.model._shared_runtime = self.names, self.runtime
+        self.options = table_options(arguments, len(self.names))
+        self._groups, self._color = (name and LabelSource.among(name, self.names, self.options) for name in others)
+        self._keep_labels_from_features()
+
+    def _keep_labels_from_features(self) -> None:
+        """Any view's table may hold the groups. A colour's column goes only from its own, since it is no setting."""
+        self.dropped = (*self.arguments.drop_columns, *(self._groups.columns() if self._groups else ()))
+        self.options = [replace(options, drop_columns=self.dropped) for options in self.options]
+        for at in self._color.hosts if self._color else ():
+            self.options[at] = replace(self.options[at], label_columns=self._color.columns())
+
+    def _later_bytes(self, n: int) -> float:
+        verdict = verdict_bytes(n, len(self.names), sum(self.model._counts()), self.runtime)
+        report = _REPORT_BYTES + _REPORT_BYTES_PER_SAMPLE * n if self.arguments.report else 0
+        return max(verdict + report, verdict / 2 + self.destination.writing_bytes(n))
+
+    def open(self) -> Plan | None:
+        projections = loading.new_projections(self.arguments, len(self.names))
+        labels = [source.outline for source in (self._groups, self._color) if source]
+        sources, plan = budget.open_within_limit(
+            self.names, self.arguments, self.options, projections, self.model.plan, self._later_bytes, labels
+        )
+        self.sources = list(sources.values())
+        return plan
+
+    def read(self) -> None:
+        arguments, runtime, n_views = self.arguments, self.runtime, len(self.names)
+        given = [source for source in (self._groups, self._color) if source]
+        labels = [source.read(allow_blanks=source is self._color) for source in given]
+        views, self.pairing = loading.load_paired(self.sources, arguments, labels)
+        metrics = per_view(arguments, "metric", n_views)
+        views[:n_views] = [_with_metric(*pair, runtime) for pair in zip(views[:n_views], metrics, strict=True)]
+        self.descriptions = [_describe(view) for view in views[:n_views]]
+        views[n_views:] = [
+            source.with_host_ids(view, views) for source, view in zip(given, views[n_views:], strict=True)
+        ]
+        how, self.color = (arguments.allow_missing, arguments.by_position, runtime), None
+        if self._color:
+            views, self.color = align_with_color(views[:-1], views[-1], *how)
+        else:
+            views = align_views(views, *how)
+        self.groups = as_groups(views.pop()) if self._groups else None
+        self.destination.check_rows(views[0])
+        self.views = budget.all_read(views, self.sources, self._later_bytes, runtime)
+
+    def fit_and_write(self) -> None:
+        model = self.model
+        model.fit([view.data for view in self.views], groups=self.groups)
+        model._view_features = [view.columns for view in self.views]  # as a fit on DataFrames would leave them
+        return_freed_memory()
+        self.destination.write(replace(self.views[0], data=model.embedding_), self.runtime)
+        if self.arguments.model:
+            projections = [source.projection and source.projection.settings() for source in self.sources]
+            model.metadata_ |= {"projections": projections, "drop_columns": self.dropped}
+            model.save(self.arguments.model)
+        return_freed_memory()
+
+    def report(self, timings: dict[str, float]) -> None:
+        return_freed_memory()
+        color: dict[str, Any] = {"color": self.color, "color_name": self._color.title()} if self._color else {}
+        write_report(
+            self.arguments.report,
+            self.model,
+            [None if view.is_graph else view.data for view in self.views],
+            names=self.names,
+            ids=self.views[0].ids,
+            streams=[source.content if isinstance(source.content, FrameStream) else None for source in self.sources],
+            test=self.arguments.test,
+            warnings=self.arguments.warnings,
+            timings=timings,
+            **color,
+        )
 
 
 def embed(arguments: Namespace) -> None:
-    start = time.perf_counter()
-    names = loading.expand(arguments.views)
-    if len(names) < 2 or "-" in names:
-        raise ValueError("embed needs two or more views, or one MuData file with two or more modalities")
-    destination = loading.destination(arguments, [*names, arguments.groups])
-    _check_other_outputs(arguments, list(destination.inputs))
-    settings, n_views = _model_settings(arguments, len(names)), len(names)
-
-    groups = _read_groups(arguments, names)
-    options, projections = table_options(arguments, n_views), loading.new_projections(arguments, n_views)
-    sources = list(loading.open_sources(names, arguments, options, projections).values())
-    model = AlternatingModel(**settings)
-    model._view_names = names
-    plan = _plan(model, [source.outline() for source in sources])  # before decoding, so that a refusal is quick
+    start, job = time.perf_counter(), _Embedding(arguments)
+    plan = job.open()
     if arguments.dry_run:
-        print(plan)
-        if any(isinstance(source.content, FrameStream) for source in sources):
-            print("Decoding the frames takes time besides.")
+        print(plan, "Reading the views takes time besides.", sep="\n")
         return
-    views, pairing = loading.load_paired(sources, arguments, groups)
-    views, groups = views[:n_views], views[n_views:]
-    views = list(map(_with_metric, views, per_view(arguments, "metric", n_views)))
-    descriptions = [_describe(view) for view in views]
-    views = align_views(views + groups, arguments.allow_missing, arguments.by_position)
-    labels = views.pop().data[:, 0] if groups else None
-    destination.check_rows(views[0])
+    job.read()
+    job.runtime.timings.clear()  # the model keeps those of the fit
     timings = {"reading": time.perf_counter() - start}
-
-    model.fit([view.data for view in views], groups=labels)
-    destination.write(replace(views[0], data=model.embedding_))
-    if arguments.model:
-        model.metadata_["projections"] = [source.projection and source.projection.settings() for source in sources]
-        model._view_features = [view.columns for view in views]  # as a fit on DataFrames would leave them
-        model.metadata_["drop_columns"] = arguments.drop_columns
-        model.save(arguments.model)
-
-    verdict = findings(model, arguments.test)
+    job.fit_and_write()
+    verdict = findings(job.model, arguments.test)
     if arguments.report:
-        streams = [source.content if isinstance(source.content, FrameStream) else None for source in sources]
-        write_report(
-            arguments.report,
-            model,
-            [None if view.is_graph else view.data for view in views],
-            names=names,
-            ids=views[0].ids,
-            streams=streams,
-            test=arguments.test,
-            warnings=arguments.warnings,
-            timings=timings,
-        )
-    n_samples, n_components = model.embedding_.shape
+        job.report(timings)
+    n_samples, n_components = job.model.embedding_.shape
     print(f"Embedded {n_samples:,} samples in {n_components} coordinates in {time.perf_counter() - start:.1f} s.")
-    for line in [f"View {position}: {text}" for position, text in enumerate(descriptions)] + pairing:
+    for line in [f"View {position}: {text}" for position, text in enumerate(job.descriptions)] + job.pairing:
         print(one_line(line))
     for finding in verdict:
         print(one_line(finding.text))

@@ -6,11 +6,16 @@ from dataclasses import replace
 from sparse_ad.cli.options import per_view
 from sparse_ad.io import TableOptions
 
+_ANSWERS = {"yes": True, "no": False}
+
 
 def table_options(arguments: Namespace, n_views: int) -> list[TableOptions]:
     shared = TableOptions(None, None, arguments.decimal, tuple(arguments.drop_columns), arguments.allow_missing)
-    headers, id_columns = (per_view(arguments, name, n_views) for name in ("header", "id_column"))
+    if "runtime" in arguments:
+        shared = replace(shared, runtime=arguments.runtime)
+    vars(arguments).setdefault("transpose", None)
+    answers = zip(*(per_view(arguments, name, n_views) for name in ("header", "id_column", "transpose")), strict=True)
     return [
-        replace(shared, header={"yes": True, "no": False}.get(header), id_column=id_column)
-        for header, id_column in zip(headers, id_columns, strict=True)
+        replace(shared, header=_ANSWERS.get(header), id_column=id_column, transpose=_ANSWERS.get(transpose))
+        for header, id_column, transpose in answers
     ]

@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from sparse_ad.engine.adaptation import can_focus
+from sparse_ad.engine.result import Fit
 from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
-from sparse_ad.inputs.staging import is_lazy, slabs
+from sparse_ad.inputs.staging import staging_bytes, unread_bytes
 from sparse_ad.neighbors._tree_kernels import search as tree_search
 from sparse_ad.neighbors.focus.learning import resident_bytes
 from sparse_ad.neighbors.focus.units import LEARNING_WIDTH
@@ -85,12 +86,7 @@ def view_needs(data: Any, settings: ViewSettings, is_focused: bool) -> ViewNeeds
         searches_by_tree(data, settings.metric, settings.scale),
         data.nnz if sparse.issparse(data) else n * width,
     )
-    kept = values * data.dtype.itemsize if is_lazy(data) else 0
-    resident = (
-        8 * max(np.prod([side.stop - side.start for side in slab]) for slab in slabs(data)) * data.dtype.itemsize
-        if is_lazy(data)
-        else 0
-    )
+    kept, resident = unread_bytes(data), float(staging_bytes(data))
     if is_focused and width > LEARNING_WIDTH and can_focus(settings):
         is_tree, width = True, FOCUSED_WIDTH
         values = n * width
@@ -162,3 +158,16 @@ def plan_fit(
     }
     budget = runtime.reserve(resident + overhead(runtime), large, working=4 * n * 8 * lanes)
     return Plan(budget, int(2 * walks + n * (80 + 4 * count)) if runtime.work_dir else 0, stages)
+
+
+def verdict_bytes(n: int, n_views: int, count: int, runtime: Runtime) -> float:
+    """The most that the test and the agreement hold, beside what a fit of ``count`` eigenvectors has left."""
+    return overhead(runtime) + 60 * MIB + n * (60 + 30 * n_views)
+
+
+def plan_transform(matrices: list[Any], fit: Fit, runtime: Runtime) -> Plan:
+    """Plan the placing of new samples, and hold the runtime to it. A view may be None."""
+    given = [data for data in matrices if data is not None]
+    n, count = given[0].shape[0], len(fit.values)
+    budget = runtime.reserve(overhead(runtime) + 60 * MIB + n * (40 + 24 * count), sum(map(unread_bytes, given)))
+    return Plan(budget, 0, {})

@@ -8,6 +8,8 @@ from sparse_ad.estimators.storage import read_model
 from sparse_ad.estimators.time_coupled import TimeCoupledDiffusion
 from sparse_ad.estimators.transformers import AlternatingDiffusion, DiffusionMap
 
+KINDS = (AlternatingDiffusion, DiffusionMap, ChangingDiffusion, TimeCoupledDiffusion)
+
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that ``save`` wrote. No code in the file is ever run.
@@ -17,4 +19,4 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated or damaged, is no model, or comes from a newer release.
     """
-    return read_model(path, (AlternatingDiffusion, DiffusionMap, ChangingDiffusion, TimeCoupledDiffusion))
+    return read_model(path, KINDS)

@@ -11,6 +11,7 @@ import numpy as np
 from sparse_ad._version import __version__
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
+from sparse_ad.runtime.memory import ScratchError
 
 FORMAT, VERSION = "sparse_ad model", 2
 
@@ -36,6 +37,7 @@ class Savable:
 
     metadata_: dict[str, Any]
     _saved_as: str  # the public class that ``load`` makes
+    _shared_runtime: Runtime | None = None  # a command's, whose other steps count against the same limit
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -53,6 +55,8 @@ class Savable:
         raise NotImplementedError
 
     def _runtime(self) -> Runtime:
+        if self._shared_runtime:
+            return self._shared_runtime
         params = self.get_params()
         return Runtime(**{name: params[name] for name in Runtime.PARAMETERS if name in params})
 
@@ -72,8 +76,8 @@ class Savable:
         write_archive(path, header, self._state())
 
 
-def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> Savable:
-    """The model in a file, which must be of one of these ``kinds``."""
+def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]], runtime: Runtime | None = None) -> Savable:
+    """The model in a file, which must be of one of these ``kinds``. It will work with ``runtime``, if given."""
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -82,7 +86,9 @@ def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> 
         try:
             header = read_header(archive) if "index.json" in archive.namelist() else {}
             if header.get("format") == FORMAT and header["version"] <= VERSION:
-                return _build(archive, header, kinds)
+                return _build(archive, header, kinds, runtime)
+        except ScratchError:
+            raise
         except DAMAGE as error:
             raise ValueError(f"{path} is a damaged model file: {error}") from error
     if header.get("format") != FORMAT:
@@ -104,13 +110,17 @@ def _upgrade_format_1(header: dict[str, Any]) -> None:
                 view |= {"projection": None, "thrifty": False}
 
 
-def _build(archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]]) -> Savable:
+def _build(
+    archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]], runtime: Runtime | None
+) -> Savable:
     kind = next((kind for kind in kinds if kind._saved_as == header["estimator"]), None)
     if kind is None:
         raise ValueError(f"it names an unknown estimator, {header['estimator']!r}")
     if header["version"] == 1:
         _upgrade_format_1(header)
     model = kind(**{name: _revived(value) for name, value in header["params"].items()})
-    model._restore(read_state(archive, header["state"]))
+    model._shared_runtime = runtime
+    empty = runtime.empty if runtime and runtime.is_short_of_memory else np.empty
+    model._restore(read_state(archive, header["state"], empty))
     model.metadata_ = header["metadata"]
     return model

@@ -4,19 +4,40 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sparse_ad.runtime import Runtime
 
-SLAB_BYTES = 2**24
+SLAB_BYTES = 2**22
 
 
 class Unread:
-    """The shape of float32 data that is yet to be made, for planning."""
+    """The shape of data that is yet to be read or made, for planning."""
 
-    ndim, chunks, dtype = 2, None, np.dtype(np.float32)
+    ndim, chunks = 2, None
 
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.shape = shape
+    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+
+
+def unread_sparse(shape: tuple[int, ...], n_values: int, dtype: Any) -> sparse.csr_array:
+    """For planning: a sparse matrix that has this many values, but takes no memory for them."""
+    kind = index_type(n_values)
+    starts: np.ndarray = np.zeros(shape[0] + 1, kind)
+    starts[-1] = n_values
+    values, columns = (np.broadcast_to(np.zeros((), each), n_values) for each in (dtype, kind))
+    return sparse.csr_array((values, columns, starts), shape)
+
+
+def unread_bytes(data: Any) -> int:
+    """What a view will take once it is read; 0 if it has been."""
+    if sparse.issparse(data):
+        return data.data.nbytes + data.indices.nbytes if data.data.strides == (0,) else 0
+    return data.shape[0] * data.shape[1] * data.dtype.itemsize if is_lazy(data) else 0
+
+
+def index_type(n_values: int) -> type:
+    return np.int32 if n_values < 2**31 else np.int64
 
 
 def is_lazy(data: Any) -> bool:
@@ -33,6 +54,14 @@ def slabs(data: Any) -> list[tuple[slice, slice]]:
     return [(part, slice(left, min(left + breadth, width))) for part in rows for left in range(0, width, breadth)]
 
 
+def staging_bytes(data: Any) -> int:
+    """What ``staged`` holds besides its result: a slab, packed and unpacked, and for Dask those on their way."""
+    if not is_lazy(data) or isinstance(data, Unread):
+        return 0
+    rows, columns = slabs(data)[0]
+    return (8 if hasattr(data, "dask") else 4) * rows.stop * columns.stop * data.dtype.itemsize
+
+
 def _able_to_hold_nan(array: np.ndarray, runtime: Runtime) -> np.ndarray:
     if array.dtype.kind == "f":
         return array
@@ -45,7 +74,7 @@ def staged(data: Any, name: str, runtime: Runtime) -> Any:
     if not is_lazy(data):
         return data
     with runtime.stage("reading", name):
-        array, parts = runtime.empty(data.shape, data.dtype), slabs(data)
+        array, parts = runtime.empty(data.shape, data.dtype, written_once=True), slabs(data)
         blocks: Iterable[Any] = (data[part] for part in parts)
         if runtime.scheduler is not None and hasattr(data, "dask"):
             from sparse_ad.runtime.cluster import in_order

@@ -7,13 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from sparse_ad.errors import Message, use
+from sparse_ad.inputs.staging import staged
+from sparse_ad.io.blocks import gather_rows
 from sparse_ad.io.view import LoadedView, listing
+from sparse_ad.runtime import Runtime
 
+INDEX_BYTES = 150  # for each row, while its id is looked up
 _BY_POSITION = use("by_position", True, "to pair rows whatever their ids")
 
 
 def align_views(
-    views: Sequence[LoadedView], allow_missing: bool = False, by_position: bool = False
+    views: Sequence[LoadedView], allow_missing: bool = False, by_position: bool = False, runtime: Runtime | None = None
 ) -> list[LoadedView]:
     """Put every view's rows in the order of the first view that has ids.
 
@@ -24,6 +28,8 @@ def align_views(
         Keep a sample that some views lack, and give it a row of NaN there.
     by_position : bool
         Pair rows in the order in which they stand, whatever their ids.
+    runtime : Runtime, optional
+        Holds the views whose rows have to move.
 
     Returns
     -------
@@ -42,21 +48,44 @@ def align_views(
         raise ValueError(
             f"{unnamed[0].name} has no ids and the other views list theirs differently, so its rows cannot be paired"
         )
-    rows = [index_by_id(view) for view in views]
-    ids = list(dict.fromkeys(name for row_of in rows for name in row_of))
-    for view, row_of in zip(views, rows, strict=True):
-        if len(row_of) < len(ids) and (not allow_missing or not row_of.keys() & rows[0].keys()):
-            absent = [name for name in ids if name not in row_of]
+    place_of = index_by_id(views[0])
+    places = [np.arange(n_first := len(place_of))]
+    for view in views[1:]:
+        assert view.ids is not None
+        places.append(np.fromiter((place_of.setdefault(name, len(place_of)) for name in view.ids), int, len(view)))
+    ids, aligned = np.array(list(place_of), object), []
+    del place_of
+    for view, own in zip(views, places, strict=True):
+        if own.min() >= n_first:
+            _refuse_if_transposed(views[0], view)
+    for view, own in zip(views, places, strict=True):
+        order = np.full(len(ids), -1)
+        order[own] = np.arange(len(own))
+        if np.count_nonzero(order >= 0) < len(own):
+            index_by_id(view)  # names the ids that repeat
+        if len(own) < len(ids) and (not allow_missing or own.min() >= n_first):
             raise ValueError(
                 Message(
-                    f"{view.name} lacks {len(absent)} of the {len(ids)} ids ({listing(absent, 3)})",
+                    f"{view.name} lacks {len(ids) - len(own)} of the {len(ids)} ids ({listing(ids[order < 0], 3)})",
                     remedies=[use("allow_missing", True, "to keep samples that lack a view"), _BY_POSITION],
                 )
             )
-    ordered = [
-        take_rows(view, [row_of.get(name, -1) for name in ids]) for view, row_of in zip(views, rows, strict=True)
-    ]
-    return [replace(view, ids=np.array(ids, object), id_name=views[0].id_name) for view in ordered]
+        aligned.append(replace(take_rows(view, order, runtime), ids=ids, id_name=views[0].id_name))
+    return aligned
+
+
+def _refuse_if_transposed(first: LoadedView, second: LoadedView) -> None:
+    """For views with no id in common: their samples may be where we took the features to be."""
+    for view, other in (first, second), (second, first):
+        for names, what in (other.ids, "ids"), (other.columns, "columns"):
+            if names is not None and view.columns and 2 * len(set(view.columns) & set(names)) > max(len(names), 20):
+                raise ValueError(
+                    Message(
+                        f"{view.name} and {other.name} share no ids, but the columns of the first are the {what} of "
+                        "the second",
+                        remedies=[use("transpose", True, "for each table whose columns are samples"), _BY_POSITION],
+                    )
+                )
 
 
 def _check_positions(views: Sequence[LoadedView]) -> None:
@@ -92,22 +121,19 @@ def index_by_id(view: LoadedView) -> dict[str, int]:
     return row_of
 
 
-def take_rows(view: LoadedView, order: Sequence[int]) -> LoadedView:
+def take_rows(view: LoadedView, order: Sequence[int] | np.ndarray, runtime: Runtime | None = None) -> LoadedView:
     """The view's rows in ``order``, where -1 gives a row of NaN."""
-    rows = np.asarray(order)
-    is_absent = rows < 0
-    data = (view.data.tocsr() if hasattr(view.data, "nnz") else view.data)[rows]
-    if view.is_graph:
-        if is_absent.any():
-            raise ValueError(f"{view.name} holds distances, so it must cover every sample")
-        return replace(view, data=data[:, rows], columns=view.columns and [view.columns[row] for row in rows])
-    if is_absent.any():
-        data = np.asarray(data.toarray() if hasattr(data, "nnz") else data, np.result_type("f4", data.dtype))
-        data[is_absent] = np.nan
-    return replace(view, data=data)
+    rows, runtime = np.asarray(order), runtime or Runtime()
+    if np.array_equal(rows, np.arange(len(view))):
+        return view
+    if view.is_graph and (rows < 0).any():
+        raise ValueError(f"{view.name} holds distances, so it must cover every sample")
+    data = gather_rows(staged(view.data, view.name, runtime), rows, runtime, rows if view.is_graph else None)
+    columns = [view.columns[row] for row in rows] if view.is_graph and view.columns else view.columns
+    return replace(view, data=data, columns=columns)
 
 
-def match_columns(view: LoadedView, columns: list[str] | None) -> LoadedView:
+def match_columns(view: LoadedView, columns: list[str] | None, runtime: Runtime) -> LoadedView:
     """The view with exactly these columns in this order, where both it and they have names."""
     if columns is None or view.columns is None or view.columns == columns:
         return view
@@ -117,4 +143,5 @@ def match_columns(view: LoadedView, columns: list[str] | None) -> LoadedView:
         raise ValueError(f"{view.name} lacks columns that the model was fitted on: {listing(absent)}")
     if len(position_of) < len(view.columns):
         raise ValueError(f"{view.name} repeats column names, so they cannot be matched with those of the model")
-    return replace(view, data=view.data[:, [position_of[spelling(name)] for name in columns]], columns=columns)
+    positions = [position_of[spelling(name)] for name in columns]
+    return replace(view, data=gather_rows(view.data, np.arange(len(view)), runtime, positions), columns=columns)

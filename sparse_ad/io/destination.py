@@ -1,5 +1,6 @@
 """Writes embeddings, and refuses a bad output path before any work is done."""
 
+import csv
 import glob
 import os
 import re
@@ -7,27 +8,31 @@ import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sparse_ad.errors import require
-from sparse_ad.io.align import index_by_id, take_rows
-from sparse_ad.io.annotated import ANNOTATED_SUFFIXES, row_names
+from sparse_ad.io.align import INDEX_BYTES, index_by_id, take_rows
+from sparse_ad.io.annotated import ANNOTATED_SUFFIXES, names_bytes, row_names
 from sparse_ad.io.arrays import open_tree
 from sparse_ad.io.frames.images import IMAGE_SUFFIXES
-from sparse_ad.io.ids import escape_formula
 from sparse_ad.io.location import Location, reading, suffix_of
-from sparse_ad.io.view import LoadedView, listing
+from sparse_ad.io.tables.cells import escape_formula
+from sparse_ad.io.view import TEXT_BYTES, LoadedView, listing
+from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.atomic import atomic_path
 
 _NEEDS = {
     ".npy": None,
-    ".csv": ("pandas", "tables"),
-    ".tsv": ("pandas", "tables"),
-    ".parquet": ("pyarrow", "tables"),
+    ".csv": None,
+    ".tsv": None,
+    ".parquet": ("pyarrow.parquet", "tables"),
     ".h5ad": ("anndata", "single-cell"),
     ".h5mu": ("anndata", "single-cell"),
 }
+_TEXT_VALUES, _PARQUET_VALUES = 2**15, 2**19  # in a block
+_PARQUET_BYTES = 64 * 2**20  # Arrow's buffers, and pandas, which it imports to convert a column
 
 
 def _is_same_file(path: Path, other: Path) -> bool:
@@ -81,7 +86,7 @@ class Destination:
         if self.suffix == ".h5mu" and self.container is None:
             raise ValueError(f"cannot write {path}: no input is a MuData file to add to; write .h5ad instead")
 
-    def check_rows(self, view: LoadedView) -> list[int] | None:
+    def check_rows(self, view: LoadedView) -> np.ndarray | None:
         """For each observation of the AnnData or MuData that is added to, its row in ``view``, or -1."""
         if self.container is None:
             return None
@@ -90,42 +95,77 @@ class Destination:
         if view.ids is None or np.array_equal(names, view.ids):
             if len(names) != len(view):
                 raise ValueError(f"cannot add {len(view)} rows without ids to the {len(names)} of {self.container}")
-            return list(range(len(names)))
+            return np.arange(len(names))
         row_of = index_by_id(view)
-        if unknown := sorted(row_of.keys() - set(names)):
+        order = np.fromiter((row_of.get(name, -1) for name in names), int, len(names))
+        if len(unknown := view.ids[np.setdiff1d(np.arange(len(view)), order)]):
             raise ValueError(f"cannot add to {self.container}: it lacks {len(unknown)} ids ({listing(unknown, 3)})")
-        return [row_of.get(name, -1) for name in names]
+        return order
 
-    def write(self, view: LoadedView) -> None:
+    def writing_bytes(self, n: int) -> float:
+        """What checking and writing ``n`` rows holds, besides the runtime's arrays."""
+        if self.container is not None:
+            with open_tree(Location(self.container)) as root, reading(self.container, "AnnData or MuData"):
+                return 2 * names_bytes(root) + INDEX_BYTES * n
+        return {".h5ad": 3 * TEXT_BYTES * n, ".parquet": _PARQUET_BYTES}.get(self.suffix, 200 * _TEXT_VALUES)
+
+    def write(self, view: LoadedView, runtime: Runtime | None = None) -> None:
         with atomic_path(self.path) as scratch:
             if self.suffix == ".npy":
                 with scratch.open("wb") as file:  # given a name, NumPy would add .npy to .NPY
                     np.save(file, view.data)
             elif self.container is not None:
-                self._add_to_copy(self.container, scratch, view)
+                self._add_to_copy(self.container, scratch, view, runtime)
             elif self.suffix == ".h5ad":
-                names = np.asarray(range(len(view)) if view.ids is None else view.ids).astype(str).astype(object)
+                names = np.array(list(map(str, range(len(view)) if view.ids is None else view.ids)), object)
                 obs, obsm = require("pandas", "tables").DataFrame(index=names), {f"X_{self.key}": view.data}
                 require("anndata", "single-cell").AnnData(obs=obs, obsm=obsm).write_h5ad(scratch)
+            elif self.suffix == ".parquet":
+                self._write_parquet(scratch, view)
             else:
-                self._write_table(scratch, view)
+                self._write_text(scratch, view)
 
-    def _add_to_copy(self, container: Path, scratch: Path, view: LoadedView) -> None:
-        placed = take_rows(LoadedView(view.name, view.data), self.check_rows(view) or []).data
+    def _add_to_copy(self, container: Path, scratch: Path, view: LoadedView, runtime: Runtime | None) -> None:
+        order = self.check_rows(view)
+        assert order is not None
+        placed = take_rows(LoadedView(view.name, view.data), order, runtime).data
         shutil.copyfile(container, scratch)
         with require("h5py", "single-cell").File(scratch, "r+") as root:
             require("anndata.io", "single-cell").write_elem(root.require_group("obsm"), f"X_{self.key}", placed)
 
-    def _write_table(self, scratch: Path, view: LoadedView) -> None:
-        columns = [f"{self.key}_{index + 1}" for index in range(view.data.shape[1])]
-        table = require("pandas", "tables").DataFrame(view.data, columns=columns)
-        as_text = str if self.suffix == ".parquet" else lambda name: escape_formula(str(name))
-        if view.ids is not None:
-            table.insert(0, as_text(view.id_name), [as_text(name) for name in view.ids])
-        if self.suffix == ".parquet":
-            table.to_parquet(scratch, index=False)
-        else:
-            table.to_csv(scratch, sep="\t" if self.suffix == ".tsv" else ",", index=False)
+    def _headings(self, view: LoadedView) -> list[str]:
+        return [view.id_name] * (view.ids is not None) + [f"{self.key}_{at + 1}" for at in range(view.data.shape[1])]
+
+    def _write_text(self, scratch: Path, view: LoadedView) -> None:
+        with scratch.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter="\t" if self.suffix == ".tsv" else ",", lineterminator=os.linesep)
+            writer.writerow(map(escape_formula, self._headings(view)))
+            for part in _parts(view, _TEXT_VALUES):
+                block = np.asarray(view.data[part])
+                cells = (block.astype(object) if block.dtype == np.float64 else block.astype(str).astype(object)).T
+                cells[np.isnan(block.T)] = ""
+                ids = [] if view.ids is None else [[escape_formula(str(name)) for name in view.ids[part]]]
+                writer.writerows(zip(*ids, *cells.tolist(), strict=True))
+
+    def _write_parquet(self, scratch: Path, view: LoadedView) -> None:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        def table(part: slice) -> Any:
+            columns = [pa.array(column, from_pandas=True) for column in view.data[part].T]
+            if view.ids is not None:
+                ids = np.asarray(view.ids[part])
+                columns.insert(0, pa.array(ids) if ids.dtype.kind in "iu" else pa.array(map(str, ids), pa.string()))
+            return pa.table(columns, self._headings(view))
+
+        with parquet.ParquetWriter(scratch, table(slice(0)).schema, use_dictionary=False) as writer:
+            for part in _parts(view, _PARQUET_VALUES):
+                writer.write_table(table(part))
+
+
+def _parts(view: LoadedView, n_values: int) -> list[slice]:
+    step = max(1, n_values // (view.data.shape[1] + 1))
+    return [slice(top, top + step) for top in range(0, len(view), step)]
 
 
 def write_embedding(

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparse_ad.runtime.memory import ScratchError
+
 
 def suffix_of(path: Path) -> str:
     """The suffix that tells the format: in lower case, and looking through gzip."""
@@ -44,7 +46,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Name the file in whatever its format's library raises for a damaged one."""
     try:
         yield
-    except (ImportError, MemoryError):
+    except (ImportError, MemoryError, ScratchError):
         raise
     except Exception as error:
         raise ValueError(f"cannot read {path} as {kind}: {error}") from error

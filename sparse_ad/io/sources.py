@@ -1,33 +1,50 @@
 """Chooses the reader for a source, by its suffix."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from sparse_ad.io.annotated import is_annotated, read_annotated
-from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
+from sparse_ad.errors import Message, Parameter
+from sparse_ad.io.annotated import OpenedAnnotated, is_annotated
+from sparse_ad.io.arrays import ARRAY_SUFFIXES, OpenedArray, find_array
+from sparse_ad.io.cell_ranger import OpenedCellRanger, is_cell_ranger
 from sparse_ad.io.frames.opening import open_images
 from sparse_ad.io.frames.source import ArrayFrames, FrameSource
-from sparse_ad.io.location import Location, reading
-from sparse_ad.io.tables import TABLE_SUFFIXES, read_table
-from sparse_ad.io.view import MISSING, LoadedView, TableOptions
+from sparse_ad.io.location import Location
+from sparse_ad.io.tables import TABLE_SUFFIXES, OpenedTable
+from sparse_ad.io.view import MISSING, LoadedView, Opened, Outline, TableOptions
+
+_BLANKS = {*MISSING, "<NA>"}
+
+
+def _open_matrix(location: Location, options: TableOptions, as_labels: bool = False) -> Opened | None:
+    """None for a video or images."""
+    if not location.path.exists():
+        return None
+    if location.suffix in TABLE_SUFFIXES:
+        return OpenedTable(location, options, as_labels)
+    if options.transpose:
+        raise ValueError(Message(Parameter("transpose", True), f" is for tables, and {location} is none"))
+    if is_cell_ranger(location):
+        return OpenedCellRanger(location, options.runtime)
+    if is_annotated(location):
+        return OpenedAnnotated(location, options.runtime)
+    return OpenedArray(location, find_array(location), options.runtime) if location.suffix in ARRAY_SUFFIXES else None
+
+
+def outline_source(source: str, options: TableOptions, as_labels: bool = False) -> Outline:
+    """What a source will take, without reading its values."""
+    opened = _open_matrix(Location.parse(source), options, as_labels)
+    return opened.outline() if opened else Outline(None)
 
 
 def _open(location: Location, options: TableOptions, as_labels: bool = False) -> LoadedView | FrameSource:
-    path, is_pattern = location.path, not location.path.exists()
-    suffix = "" if is_pattern else location.suffix
-    if suffix in TABLE_SUFFIXES:
-        return read_table(location, options, as_labels)
-    if not is_pattern and is_annotated(location):
-        return read_annotated(location)
-    if suffix in ARRAY_SUFFIXES:
-        array = open_array(location)
-        if len(array.shape) > 2:
-            return ArrayFrames(array, str(location))
-        stays_on_disk = isinstance(array, np.ndarray) or hasattr(array, "nnz") or (array.ndim == 2 and not as_labels)
-        with reading(path, "an array"):
-            return LoadedView(str(location), array if stays_on_disk else array[...])
+    path = location.path
+    if opened := _open_matrix(location, options, as_labels):
+        view = opened.read()
+        return ArrayFrames(view.data, view.name) if len(view.data.shape) > 2 else view
     if (frames := open_images(location)) is not None:
         return frames
     raise ValueError(
@@ -68,12 +85,37 @@ def read_view(source: str | os.PathLike[str], options: TableOptions | None = Non
     return replace(view, data=view.data[...]) if hasattr(view.data, "chunks") else view
 
 
-def read_labels(source: str | os.PathLike[str], options: TableOptions | None = None) -> LoadedView:
-    """Read one label a sample, numbers or text, as a view of one column."""
-    view = _open(Location.parse(os.fspath(source)), options or TableOptions(), as_labels=True)
+def _read_column(source: str | os.PathLike[str], options: TableOptions) -> LoadedView:
+    view = _open(Location.parse(os.fspath(source)), replace(options, transpose=None), as_labels=True)
     if isinstance(view, FrameSource) or hasattr(view.data, "nnz") or view.data.size not in view.data.shape:
         raise ValueError(f"{source} is not one column of labels: name one, as in samples.csv:subject")
-    labels = view.data.reshape(-1, 1)
-    if (is_blank := np.isin(labels.astype(str), (*MISSING, "<NA>"))).any():
+    return replace(view, data=np.asarray(view.data).reshape(-1, 1))
+
+
+def _is_blank(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind in "buif":
+        return np.isnan(labels[:, 0])
+    return np.fromiter((str(label) in _BLANKS for label in labels[:, 0]), bool, len(labels))
+
+
+def read_labels(source: str | os.PathLike[str], options: TableOptions | None = None) -> LoadedView:
+    """Read one label a sample, numbers or text, as a view of one column."""
+    view = _read_column(source, options or TableOptions())
+    if (is_blank := _is_blank(view.data)).any():
         raise ValueError(f"{source} has no label for sample {is_blank.argmax()}, counting from 0")
-    return replace(view, data=labels)
+    return view
+
+
+def read_values(source: str, options: TableOptions) -> LoadedView:
+    """Like ``read_labels``, with blanks allowed: floats and NaN if all are numbers, or else text and ""."""
+    view = _read_column(source, replace(options, allow_missing=True))
+    if view.data.dtype.kind in "uif":
+        return replace(view, data=view.data.astype(np.float64))
+    is_blank, cells = _is_blank(view.data), view.data[:, 0]
+    cells = np.char.decode(cells, "utf-8") if cells.dtype.kind == "S" else cells
+    texts = ["" if blank else str(cell) for blank, cell in zip(is_blank, cells, strict=True)]
+    # Other formats say themselves what is text, such as the clusters "0" and "1" of scanpy.
+    if Location.parse(source).suffix in TABLE_SUFFIXES:
+        with suppress(ValueError):
+            return replace(view, data=np.array([float(text.replace("_", "?") or "nan") for text in texts])[:, None])
+    return replace(view, data=np.array(texts, object)[:, None])

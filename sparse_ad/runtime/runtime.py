@@ -7,6 +7,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from numbers import Integral
@@ -17,8 +18,15 @@ import numpy as np
 
 from sparse_ad.errors import Message, Parameter
 from sparse_ad.runtime.blas import serial_blas
-from sparse_ad.runtime.limits import available_cpus, format_size, granted_memory, memory_in_use, parse_size
-from sparse_ad.runtime.memory import Allocator
+from sparse_ad.runtime.limits import (
+    available_cpus,
+    format_size,
+    granted_memory,
+    memory_in_use,
+    parse_size,
+    return_freed_memory,
+)
+from sparse_ad.runtime.memory import Allocator, GrowingArray
 from sparse_ad.runtime.sharing import SharedJob
 
 LOG_SECONDS = 20
@@ -32,6 +40,7 @@ class Budget(NamedTuple):
     resident: int  # what the process holds besides the runtime's large arrays
     in_memory: int  # of the large arrays
     scratch: int
+    needed: int = 0  # the part of ``resident`` that is yet to be taken
 
     @property
     def peak(self) -> int:
@@ -40,6 +49,13 @@ class Budget(NamedTuple):
     @property
     def least(self) -> str:
         return format_size(self.resident + 2**24)  # a rerun starts with a slightly different heap
+
+
+class SetAside(NamedTuple):
+    """Resident bytes that a command needs besides those of the step that is being planned."""
+
+    lasting: float = 0  # not yet taken, and then held to the end
+    passing: float = 0  # the most that any other step takes while it runs
 
 
 class Runtime:
@@ -64,6 +80,7 @@ class Runtime:
         self.memory_limit = None if memory_limit is None else parse_size(memory_limit)
         self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir).absolute(), scheduler
         self._allocator, self.keeps_checkpoints = Allocator(self.work_dir), True
+        self._aside = SetAside()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"scheduler": None}  # a connection cannot travel
@@ -128,6 +145,17 @@ class Runtime:
                 deque(self.progress(ticks, label, len(items)), 0)
         return job.results()
 
+    def ahead(self, function: Callable[[Item], Result], items: Iterable[Item], n_threads: int) -> Iterator[Result]:
+        """Results in order, as they are wanted. Up to ``n_threads`` helpers work a few items ahead."""
+        with ThreadPoolExecutor(n_threads) as pool:
+            waiting = deque[Future[Result]]()
+            for item in items:
+                waiting.append(pool.submit(function, item))
+                if len(waiting) > 2 * n_threads:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+
     def blocks(self, function: Callable[[slice], Result], n: int, size: int, label: str = "") -> list[Result]:
         """Map over blocks of rows. Blocks do not depend on the thread count, so neither do results."""
         return self.map(function, (slice(start, min(start + size, n)) for start in range(0, n, size)), label)
@@ -139,18 +167,39 @@ class Runtime:
         """
         return self._allocator.empty(shape, dtype, written_once)
 
+    def growing(self, row_shape: tuple[int, ...], dtype: Any) -> GrowingArray:
+        """Like ``empty``, for rows that are written once and whose number is not yet known."""
+        return GrowingArray(self._allocator, row_shape, dtype)
+
+    @property
+    def limit(self) -> int | None:
+        """The user's memory limit, or else the system's."""
+        return self.memory_limit or granted_memory()
+
+    def set_aside(self, lasting: float = 0, passing: float = 0) -> None:
+        """From now on, ``reserve`` leaves room for the other steps of a command. See ``SetAside``."""
+        self._aside = SetAside(lasting, passing)
+
+    def spare_memory(self) -> None:
+        """Under a limit, put every large array in a scratch file until ``reserve`` has found room."""
+        if self.limit is not None:
+            self._allocator.allowance = 0
+
     def reserve(self, resident: float, large: float, working: float = 0) -> Budget:
         """Make room for ``resident`` more bytes, and give what is left to ``large`` bytes of arrays from ``empty``.
 
         ``working`` of those bytes are rewritten again and again.
         """
-        limit, held = self.memory_limit or granted_memory(), self._allocator.in_memory
-        resident, large = int(max(0, memory_in_use() - held) + resident), int(large + held)
+        limit, held = self.limit, self._allocator.in_memory
+        if limit is not None:
+            return_freed_memory()
+        needed = int(self._aside.lasting + max(resident, self._aside.passing))
+        resident, large = max(0, memory_in_use() - held) + needed, int(large + held)
         if limit is None:
-            return Budget(None, resident, large, 0)
+            return Budget(None, resident, large, 0, needed)
         room = self._allocator.allowance = limit - resident
         self._allocator.working = working
-        budget = Budget(limit, resident, min(large, room), large if large > room else 0)
+        budget = Budget(limit, resident, min(large, room), large if large > room else 0, needed)
         if room < 0:
             raise MemoryError(
                 f"this job does not fit in {format_size(limit)}: the smallest limit that would do is {budget.least}"

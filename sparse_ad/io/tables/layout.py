@@ -3,15 +3,18 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from typing import Any
 
 from sparse_ad.errors import Message, use
-from sparse_ad.io.ids import is_id_name
+from sparse_ad.io.tables.ids import is_id_name
 from sparse_ad.io.view import MISSING, TableOptions
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|inf)|true|false", re.IGNORECASE)
+_POSE_HEADINGS = ("scorer", "individuals", "bodyparts", "coords")  # each starts a row of DeepLabCut's header
 _Row = list[str]
 
 
@@ -20,8 +23,8 @@ class Layout:
     separator: str  # a space stands for any run of white space
     decimal: str
     first_data_line: int  # counting from 0
-    names: list[str] | None
-    width: int
+    names: list[str]  # empty where there is no heading
+    head: list[_Row]  # the first rows of data
 
 
 def _is_number(cell: str) -> bool:
@@ -32,11 +35,16 @@ def _is_text(cell: str) -> bool:
     return cell not in MISSING and not _is_number(cell)
 
 
+def split_lines(lines: Iterable[str], separator: str) -> Any:
+    """A ``csv.reader`` of the lines."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
 def _split(lines: list[str], separator: str) -> dict[int, _Row]:
     """The rows that hold anything, by the line on which they start."""
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = split_lines(lines, separator)
     rows, start = {}, 0
     for cells in reader:
         if any(cell.strip() for cell in cells):
@@ -50,12 +58,18 @@ def _usual_width(rows: dict[int, _Row]) -> int:
     return Counter(len(row) for row in list(rows.values())[::-1][:20]).most_common(1)[0][0]
 
 
+def _find_separator(lines: list[str]) -> tuple[str, dict[int, _Row]]:
+    for separator in _SEPARATORS:
+        # Where a line has none of them, it is one cell, which may be too long for the csv module.
+        cut = [line if separator in line else line[:1000] for line in lines]
+        if (rows := _split(cut, separator)) and _usual_width(rows) > 1:
+            return separator, rows
+    return "\t", _split(lines, "\t")  # a single column
+
+
 def find_layout(lines: list[str], name: str, options: TableOptions) -> Layout:
     """The layout of a table that starts with ``lines``."""
-    for separator in (*_SEPARATORS, "\t"):  # a single column ends on the last
-        rows = _split(lines, separator)
-        if rows and _usual_width(rows) > 1:
-            break
+    separator, rows = _find_separator(lines)
     if not rows:
         raise ValueError(f"{name} is empty")
     width = _usual_width(rows)
@@ -67,9 +81,27 @@ def find_layout(lines: list[str], name: str, options: TableOptions) -> Layout:
     has_header = _is_header(first, body, where) if options.header is None else options.header
     if has_header and not body:
         raise ValueError(f"{name} has a header but no rows")
-    names = _names(first, body, width, where) if has_header else None
-    decimal = options.decimal or _decimal_mark(body if has_header else [first, *body], separator, name)
-    return Layout(separator, decimal, numbers[int(has_header)], names, width)
+    names, n_header_rows = _names(first, body, width, where) if has_header else [""] * width, int(has_header)
+    if has_header and (levels := _pose_levels(first, body)):
+        names, n_header_rows = ["", *map("_".join, zip(*levels, strict=True))], 1 + len(levels)
+    head = [row + [""] * (width - len(row)) for row in [first, *body][n_header_rows:]]
+    if has_header and _continues_header(head):
+        line = numbers[n_header_rows] + 1
+        raise ValueError(f"{name}, line {line} looks like a second row of headings: keep one, with a name a column")
+    decimal = options.decimal or _decimal_mark(head, separator, name)
+    return Layout(separator, decimal, numbers[n_header_rows], names, head)
+
+
+def _pose_levels(first: _Row, body: list[_Row]) -> list[_Row]:
+    """Under DeepLabCut's first row, those that name each column's animal, body part and coordinate."""
+    below = body[:-1] if first[0] == _POSE_HEADINGS[0] else []
+    return [row[1:] for row in takewhile(lambda row: row[0] in _POSE_HEADINGS and len(row) == len(first), below)]
+
+
+def _continues_header(head: list[_Row]) -> bool:
+    """Whether the first row has only text above columns of numbers."""
+    above_numbers = [cell for cell, last in zip(head[0][1:], head[-1][1:], strict=False) if _is_number(last)]
+    return sum(map(_is_text, above_numbers)) > 1 and not any(map(_is_number, above_numbers))
 
 
 def _is_title(row: _Row, following: _Row, width: int) -> bool:

@@ -1,0 +1,109 @@
+"""One memory limit for a whole command. Every step is planned before the first begins, so a refusal is quick."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sparse_ad.cli import loading
+from sparse_ad.cli.options import job_settings
+from sparse_ad.engine.planning import MIB, Plan
+from sparse_ad.inputs.staging import Unread, staged
+from sparse_ad.io import LoadedView, TableOptions
+from sparse_ad.io.align import INDEX_BYTES
+from sparse_ad.io.blocks import BLOCK_BYTES
+from sparse_ad.io.frames import FrameProjection
+from sparse_ad.io.sources import outline_source
+from sparse_ad.io.view import Outline
+from sparse_ad.runtime import Runtime
+
+_LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
+
+# Plans the work on views of these shapes, and holds the runtime to it.
+Planner = Callable[[list[Any]], Plan]
+# For n samples, the most that any step after that work holds.
+Later = Callable[[int], float]
+
+
+def share_runtime(arguments: Namespace) -> Runtime:
+    """The runtime of every step of the command."""
+    arguments.runtime = Runtime(**job_settings(arguments))
+    return arguments.runtime
+
+
+def _with_rows(data: Any, n: int) -> Any:
+    """Views that lack samples are padded, which makes them dense."""
+    return data if data is None or data.shape[0] == n else Unread((n, data.shape[1]), data.dtype)
+
+
+def _plan(
+    planner: Planner, later: Later, views: list[Outline], labels: list[Outline], n: int, runtime: Runtime
+) -> Plan:
+    everything = views + labels
+    kept = max(view.names for view in views) + sum(label.names for label in labels)
+    aligning = BLOCK_BYTES + INDEX_BYTES * n if any(view.names for view in everything) else 0
+    reading = sum(each.names for each in everything) - kept + max(aligning, *(each.reading for each in everything))
+    lasting = kept + _LEFT_BY_READERS * any(each.reading for each in everything)
+    runtime.set_aside(lasting, max(reading, later(n)))
+    plan = planner([_with_rows(view.data, n) for view in views])
+    # Should a reader reserve memory of its own, it must still leave room for all the steps to come.
+    runtime.set_aside(0, plan.budget.needed)
+    if plan.budget.scratch:  # the views are only read, so they are the first to go to disk
+        runtime.spare_memory()
+    return plan
+
+
+def _plan_outlines(
+    planner: Planner, later: Later, views: list[Outline], labels: list[Outline], arguments: Namespace
+) -> Plan:
+    lengths = [view.data.shape[0] for view in views if view.data is not None]
+    try:
+        return _plan(planner, later, views, labels, max(lengths), arguments.runtime)
+    except MemoryError:
+        named = [view.data.shape[0] for view in views if view.names]
+        if arguments.allow_missing and len(named) > 1:  # the limit that is named must do however few ids they share
+            _plan(planner, later, views, labels, sum(named), arguments.runtime)
+        raise
+
+
+def open_within_limit(
+    names: Sequence[str],
+    arguments: Namespace,
+    options: Sequence[TableOptions],
+    projections: Sequence[FrameProjection | None],
+    planner: Planner,
+    later: Later,
+    labels: Sequence[Callable[[], Outline]] = (),
+) -> tuple[dict[int, loading.Source], Plan | None]:
+    """The open sources, unless this is a dry run; and the plan, if there is a limit or this is a dry run."""
+    runtime, is_dry = arguments.runtime, getattr(arguments, "dry_run", False)
+    if runtime.limit is None and not is_dry:
+        return loading.open_sources(names, arguments, options, projections), None
+    with runtime.stage("planning"):
+        views = [
+            Outline(None) if name == "-" else outline_source(name, own)
+            for name, own in zip(names, options, strict=True)
+        ]
+        label_outlines = [outline() for outline in labels]
+    if all(view.data is not None or name == "-" for view, name in zip(views, names, strict=True)):
+        plan = _plan_outlines(planner, later, views, label_outlines, arguments)
+        return {} if is_dry else loading.open_sources(names, arguments, options, projections), plan
+    # Only an open stream tells its length. A table beside it has a row a frame, so it is soon read.
+    runtime.spare_memory()
+    sources = loading.open_sources(names, arguments, options, projections)
+    for at, source in sources.items():
+        decoding = source.decoding_bytes(runtime.n_threads) if hasattr(source, "decoding_bytes") else 0
+        views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
+    return sources, _plan_outlines(planner, later, views, label_outlines, arguments)
+
+
+def all_read(
+    views: Sequence[LoadedView], sources: Iterable[loading.Source], later: Later, runtime: Runtime
+) -> list[LoadedView]:
+    """The aligned views with their data read. From here on, room is left only for the steps after the work."""
+    views = [replace(view, data=staged(view.data, view.name, runtime)) for view in views]
+    for source, view in zip(sources, views, strict=True):
+        if isinstance(source.content, LoadedView):
+            source.content = view  # frees its rows in their first order, and its own copy of the ids
+    runtime.set_aside(0, later(len(views[0])))
+    return views

@@ -1,0 +1,69 @@
+"""The work of ``sparse-ad transform``: load a model, read new samples, place them and write."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+from sparse_ad.cli import budget, loading
+from sparse_ad.cli.table_reading import table_options
+from sparse_ad.cli.wording import one_line
+from sparse_ad.engine.planning import plan_transform
+from sparse_ad.estimators.loading import KINDS
+from sparse_ad.estimators.storage import read_model
+from sparse_ad.io import LoadedView
+from sparse_ad.io.align import align_views, match_columns
+from sparse_ad.io.frames import FrameProjection
+from sparse_ad.runtime import Runtime
+
+_SMALL_MODEL, _AMPLE_MEMORY = 2**24, 2**32
+
+
+def _load_model(arguments: Namespace, runtime: Runtime) -> Any:
+    if runtime.limit and arguments.model.stat().st_size > max(_SMALL_MODEL, (runtime.limit - _AMPLE_MEMORY) / 8):
+        runtime.spare_memory()  # or it could crowd out the work, which cannot be planned without it
+    model = read_model(arguments.model, KINDS, runtime)
+    if not hasattr(model, "transform"):
+        raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
+    return model
+
+
+def _read(
+    sources: dict[int, loading.Source], columns: list[list[str] | None], arguments: Namespace
+) -> tuple[list[LoadedView], list[str]]:
+    paired, pairing = loading.load_paired(list(sources.values()), arguments)
+    views = [match_columns(view, columns[at], arguments.runtime) for at, view in zip(sources, paired, strict=True)]
+    if graphs := [view.name for view in views if view.is_graph]:
+        raise ValueError(f"{graphs[0]} holds distances among its own samples, not from them to the fitted ones")
+    return align_views(views, arguments.allow_missing, arguments.by_position, arguments.runtime), pairing
+
+
+def transform(arguments: Namespace) -> None:
+    names, runtime = loading.expand(arguments.views), budget.share_runtime(arguments)
+    destination = loading.destination(arguments, [*names, str(arguments.model)])
+    model = _load_model(arguments, runtime)
+    columns = [labels if labels and isinstance(labels[0], str) else None for labels in model._view_features]
+    if len(columns) != len(names) or set(names) == {"-"}:
+        raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
+    arguments.drop_columns = arguments.drop_columns + model.metadata_.get("drop_columns", [])
+    options = table_options(arguments, len(names))
+    options = [replace(own, features=tuple(fitted or ())) for own, fitted in zip(options, columns, strict=True)]
+    saved = model.metadata_.get("projections", [None] * len(names))
+    projections = [settings and FrameProjection(**settings) for settings in saved]
+
+    def plan(matrices: list[Any]) -> Any:
+        return plan_transform(matrices, model._fit, runtime)
+
+    sources, _ = budget.open_within_limit(names, arguments, options, projections, plan, destination.writing_bytes)
+    views, pairing = _read(sources, columns, arguments)
+    destination.check_rows(views[0])
+    views = budget.all_read(views, sources.values(), destination.writing_bytes, runtime)
+    given = {position: view.data for position, view in zip(sources, views, strict=True)}
+    plan(matrices := [given.get(position) for position in range(len(names))])
+    if arguments.allow_missing and "allow_missing" in model.get_params():
+        model.set_params(allow_missing=True)
+    model._view_names = names
+    embedding = model.transform(matrices if names[1:] else matrices[0])
+    destination.write(replace(views[0], data=embedding), runtime)
+    for line in pairing:
+        print(one_line(line))
+    print(f"Wrote {len(embedding):,} samples x {embedding.shape[1]} coordinates to {arguments.output}")
