@@ -41,7 +41,7 @@ def is_the_plain_result():
 
 def test_a_plan_a_refusal_and_the_smallest_limit(tmp_path):
     assert re.search(r"memory: \d+MiB.*\ndisk: .*\ntime: ", embed("--dry-run"))
-    refusal = embed("--memory", "50MiB", status=1)
+    refusal = embed("--memory", "50MiB", "--report", "page.html", status=1)
     assert "smallest limit" in refusal
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.h5"]
     embed("--memory", refusal.split()[-1], "--report", "page.html")

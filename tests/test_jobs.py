@@ -227,12 +227,12 @@ def test_changing_data_is_planned_bounded_and_resumed(stages, tmp_path):
     snapshots = [view[:12_000] for view in VIEWS]
     expected = ChangingDiffusion().fit(snapshots).change()
     model = ChangingDiffusion(
-        memory_limit=ChangingDiffusion().plan(snapshots).budget.resident + 2**23, work_dir=tmp_path
+        memory_limit=ChangingDiffusion(memory_limit="1TiB").plan(snapshots).budget.resident + 2**23, work_dir=tmp_path
     )
     assert model.plan(snapshots).budget.scratch > 0
     assert_array_equal(model.fit(snapshots).change(), expected)
     stages()
-    model.set_params(memory_limit=ChangingDiffusion().plan(snapshots).budget.resident + 2**23)
+    model.set_params(memory_limit=ChangingDiffusion(memory_limit="1TiB").plan(snapshots).budget.resident + 2**23)
     assert_array_equal(model.fit(snapshots).change(), expected)
     assert stages() == [[], ["eigenpairs of snapshot 0"]]  # the others are fitted quietly
     assert len(list(tmp_path.glob("eigenpairs-*/state.zip"))) == 2

@@ -27,7 +27,7 @@ from sparse_ad.runtime.limits import (
     return_freed_memory,
 )
 from sparse_ad.runtime.memory import Allocator, GrowingArray
-from sparse_ad.runtime.sharing import SharedJob
+from sparse_ad.runtime.sharing import SharedJob, unless_abandoned
 
 LOG_SECONDS = 20
 logger = logging.getLogger("sparse_ad")
@@ -136,7 +136,7 @@ class Runtime:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], label: str = "") -> list[Result]:
         """Results in order, from this thread and its helpers."""
-        items = list(items)
+        function, items = partial(unless_abandoned, function), list(items)
         if self.n_threads == 1 or len(items) < 2:
             return list(self.progress(map(function, items), label, len(items)))
         with serial_blas:

@@ -1,9 +1,22 @@
 """A list of tasks that the calling thread shares with helper threads."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Executor, wait
+from concurrent.futures import CancelledError, Executor, wait
 from typing import Any
+
+_helping = threading.local()
+
+
+def unless_abandoned(function: Callable[[Any], Any], item: Any) -> Any:
+    """``function(item)``, unless this thread is a helper whose caller has been interrupted.
+
+    Only the main thread hears Ctrl-C, and a helper's task may be a whole fit.
+    """
+    if getattr(getattr(_helping, "job", None), "is_abandoned", False):
+        raise CancelledError
+    return function(item)
 
 
 class SharedJob:
@@ -12,6 +25,7 @@ class SharedJob:
     def __init__(self, function: Callable[[Any], Any], items: list[Any]) -> None:
         self._function, self._waiting = function, deque(enumerate(items))
         self._results, self._errors = dict[int, Any](), dict[int, Exception]()
+        self.is_abandoned = False
 
     def _take_one(self) -> bool:
         try:
@@ -26,8 +40,10 @@ class SharedJob:
         return True
 
     def _help(self) -> None:
+        _helping.job = self
         while self._take_one():
             pass
+        _helping.job = None
 
     def run(self, pool: Executor, n_helpers: int) -> Generator[None, None, None]:
         """Do the tasks, and yield once for each that is done."""
@@ -37,7 +53,9 @@ class SharedJob:
                 while reported < len(self._results):
                     reported += 1
                     yield
+            wait([helper for helper in helpers if not helper.cancel()])
         finally:
+            self.is_abandoned = True  # too late to matter, unless this thread was interrupted
             self._waiting.clear()
             wait(begun := [helper for helper in helpers if not helper.cancel()])
         for helper in begun:
