@@ -1,22 +1,30 @@
 """Saves frames as a video or a folder of JPEGs, for the other scripts and the tests."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import av
 from PIL import Image
 
 
-def write_video(path, frames, codec="libx264", pixel_format="yuv420p", size=None, times=None, **codec_options):
-    """Encode RGB frames at 30 a second, scaled to ``size`` (width, height). ``times`` counts in frames."""
+def write_video(
+    path, frames, codec="libx264", pixel_format="yuv420p", size=None, times=None, rate=30, turn=None, **codec_options
+):
+    """Encode RGB frames at ``rate`` a second, scaled to ``size`` (width, height). ``times`` counts in frames.
+
+    ``turn`` tags the video: degrees anticlockwise, and whether to mirror it then from left to right.
+    """
     with av.open(str(path), "w") as container:
-        track = container.add_stream(codec, 30, options=codec_options)
+        track = container.add_stream(codec, Fraction(str(rate)), options=codec_options)
+        if turn:
+            track.set_display_rotation(turn[0], hflip=turn[1])
         encoder = track.codec_context
         encoder.pix_fmt = pixel_format
         for index, image in enumerate(frames):
             if index == 0:
                 encoder.width, encoder.height = size or image.shape[1::-1]
             frame = av.VideoFrame.from_ndarray(image, "rgb24")
-            frame.pts = index if times is None else times[index]
+            frame.pts = index if times is None else int(times[index])
             container.mux(track.encode(frame))
         container.mux(track.encode())
     return path

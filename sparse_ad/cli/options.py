@@ -76,6 +76,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--id-column", type=each(str), metavar="NAME", help="the ids' heading, their column number from 1, or none")
     add("--drop-columns", type=each(str), default=[], metavar="NAMES", help="columns that are not features")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or ,")
+    add("--transpose", type=each(one_of("yes", "no")), metavar="yes|no", help="whether the samples are the columns")
     add("--by-position", action="store_true", help="pair rows in file order, whatever their ids")
     add("--allow-missing", action="store_true", help="keep samples that lack a view: an absent id or an empty row")
 

@@ -1,5 +1,6 @@
-"""Frames in image files: one file each, or the pages of a TIFF."""
+"""Frames in image files, one file each."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from sparse_ad.errors import require
-from sparse_ad.io.frames.source import FrameSource, find_gaps
+from sparse_ad.io.frames.dates import times_in_names
+from sparse_ad.io.frames.source import FrameSource, Indices, find_gaps
+from sparse_ad.io.frames.tiff import TIFF_SUFFIXES, open_tiff, picture
+from sparse_ad.io.frames.viewing import ORIENTATION_TAG, by_orientation
 
-TIFF_SUFFIXES = (".tif", ".tiff")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", *TIFF_SUFFIXES)
 _NUMBER = re.compile(r"(\d+)")
 
@@ -25,30 +28,55 @@ def _stem(path: str) -> str:
     return path.rpartition(".")[0]
 
 
-def _channels_last(image: np.ndarray, axes: str) -> np.ndarray:
-    return np.moveaxis(image, (axes.index("Y"), axes.index("X")), (0, 1))
+def _read_tiff(path: str, as_shown: bool) -> np.ndarray:
+    with open_tiff(path) as tiff:
+        page = tiff.pages.first
+        # A lone page is the picture, whichever other files its OME description may list.
+        image = page if tiff.is_ome and len(tiff.pages) == 1 else tiff.series[0]
+        if set(image.axes) - set("YXSC") or (image is not page and len(tiff.series) > 1):
+            raise ValueError("it holds several frames")
+        return picture(image.asarray(maxworkers=1), image.axes, page, as_shown)
 
 
-def _read_image(path: str) -> np.ndarray:
+def _read_deep_colour(image: Any, path: str) -> np.ndarray | None:
+    """The pixels of a colour image with more than 8 bits, of which Pillow would keep only 8."""
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return None
+    if image.format == "JPEG2000":  # Pillow does not tell its depth
+        pixels = require("imagecodecs", "images").jpeg2k_decode(Path(path).read_bytes())
+        return pixels if pixels.itemsize > 1 else None
+    if image.format == "PNG" and ";16" in image.tile[0][3]:
+        return require("imagecodecs", "images").png_decode(Path(path).read_bytes())
+    if image.format == "PPM" and image.tile[0][0] != "raw" and image.tile[0][3][-1] > 255:
+        av = require("av", "images")
+        (frame,) = av.CodecContext.create("ppm", "r").decode(av.Packet(Path(path).read_bytes()))
+        return frame.to_ndarray(format="rgb48le")
+    return None
+
+
+def _read_image(path: str, as_shown: bool) -> np.ndarray:
     if path.lower().endswith(TIFF_SUFFIXES):
-        with require("tifffile", "images").TiffFile(path) as tiff:
-            if len(tiff.series) > 1 or set(tiff.series[0].axes) - set("YXSC"):
-                raise ValueError("it holds several frames")
-            return _channels_last(tiff.series[0].asarray(), tiff.series[0].axes)
+        return _read_tiff(path, as_shown)
     from PIL import Image
 
     with Image.open(path) as image:
         if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO: a JPEG with a preview
             raise ValueError("it holds several frames")
-        mode = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
-        return np.asarray(image.convert(mode) if mode else image)
+        if not as_shown or (pixels := _read_deep_colour(image, path)) is None:
+            mode = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
+            pixels = np.asarray(image.convert(mode) if mode else image)
+        is_tagged = as_shown and ("exif" in image.info or "xmp" in image.info)
+        return by_orientation(pixels, image.getexif().get(ORIENTATION_TAG)) if is_tagged else pixels
 
 
 class ImageFiles(FrameSource):
-    """One image file a frame, in natural order. Hidden files and files of other kinds are not frames."""
+    """One image file a frame, in the order of the dates in their names, or else in natural order.
+
+    Hidden files and files of other kinds are not frames.
+    """
 
     def __init__(self, paths: Iterable[str], name: str) -> None:
-        images = (p for p in paths if p.lower().endswith(IMAGE_SUFFIXES) and not Path(p).name.startswith("."))
+        images = (p for p in paths if p.lower().endswith(IMAGE_SUFFIXES) and not os.path.basename(p).startswith("."))
         self.paths = sorted(images, key=_natural_key)
         self.name, self.length = name, len(self.paths)
         if not self.paths:
@@ -56,6 +84,9 @@ class ImageFiles(FrameSource):
         for first, second in pairwise(self.paths):
             if _stem(first) == _stem(second):
                 raise ValueError(f"{first} and {second} name the same frame: choose one kind with a pattern like *.png")
+        if (times := times_in_names(map(os.path.basename, self.paths))) is not None:
+            order = np.argsort(times, kind="stable")
+            self.paths, self.times, self.is_dated = [self.paths[index] for index in order], times[order], True
 
     def label(self, index: int) -> str:
         return f"frame {index} of {self.name} ({Path(self.paths[index]).name})"
@@ -64,54 +95,18 @@ class ImageFiles(FrameSource):
         return self.paths
 
     def gaps(self) -> np.ndarray:
+        if self.is_dated:
+            return super().gaps()
         try:
             return find_gaps(np.fromiter((_NUMBER.findall(_stem(path))[-1] for path in self.paths), float))
         except IndexError:  # a file without a number
             return super().gaps()
 
-    def read(self, indices: range) -> Iterator[np.ndarray]:
+    def read(self, indices: Indices, as_shown: bool = True) -> Iterator[np.ndarray]:
         for index in indices:
             try:
-                yield _read_image(self.paths[index])
+                yield _read_image(self.paths[index], as_shown)
             except ImportError:
                 raise
             except Exception as error:  # each format's decoder has its own kinds
                 raise ValueError(f"cannot read {self.label(index)}: {error}") from error
-
-
-class TiffPages(FrameSource):
-    """The pages of a TIFF. In a stack with several channels, a frame spans one page for each."""
-
-    def __init__(self, path: str) -> None:
-        self.name = path
-        with require("tifffile", "images").TiffFile(path) as tiff:
-            n_pages, series = len(tiff.pages), tiff.series[0]
-            tiff.filehandle.seek(tiff.pages.next_page_offset)
-            if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
-                raise ValueError(f"{path} is cut short: {self.label(n_pages)} is missing")
-            leading = series.shape[: series.ndim - series.keyframe.ndim] if len(tiff.series) == 1 else ()
-            self.pages_per_frame = int(np.prod(leading[1:]))
-            self.length = leading[0] if leading else n_pages
-            # ImageJ describes only the first page of a large stack, and stores the others right after it.
-            self.is_contiguous = self.length * self.pages_per_frame > n_pages
-
-    def files(self) -> list[str]:
-        return [self.name]
-
-    def read(self, indices: range) -> Iterator[np.ndarray]:
-        with require("tifffile", "images").TiffFile(self.name) as tiff:
-            for index in indices:
-                try:
-                    pages = range(index * self.pages_per_frame, (index + 1) * self.pages_per_frame)
-                    yield np.dstack([self._page(tiff, page) for page in pages])
-                except Exception as error:  # each compression's decoder has its own kinds
-                    raise ValueError(f"cannot read {self.label(index)}: {error}") from error
-
-    def _page(self, tiff: Any, number: int) -> np.ndarray:
-        page = tiff.pages[0 if self.is_contiguous else number]
-        if self.is_contiguous:
-            tiff.filehandle.seek(page.dataoffsets[0] + number * page.nbytes)
-            image = tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size).reshape(page.shape)
-        else:
-            image = page.asarray()
-        return _channels_last(image, page.axes)

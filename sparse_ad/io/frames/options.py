@@ -9,11 +9,12 @@ _LUMA = np.array([299, 587, 114]) / 1000
 
 @dataclass(frozen=True)
 class FrameOptions:
-    """Crop, then grey, then resize, as `FrameProjection` describes them."""
+    """How a frame is decoded, and then its crop, grey and resize, as `FrameProjection` describes them."""
 
     crop: tuple[int, int, int, int] | None = None
     grey: bool = False
     resize: tuple[int, int] | None = None
+    as_shown: bool = True
 
     def __post_init__(self) -> None:
         if self.crop is not None and (len(self.crop) != 4 or min(self.crop[:2]) < 0 or min(self.crop[2:]) < 1):

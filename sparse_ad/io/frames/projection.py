@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import chain, islice
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ from sparse_ad.runtime import Runtime, serial_blas
 _BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
 _BATCH = 64
 _TASK_FRAMES = 4096  # at most, for one worker at a time
-_HELD_FRAMES = 12  # by a decoder: its reference frames, and copies on their way out
 _MOST_DECODERS = 16  # each holds its own reference frames
 _WORTH_COMPILING = 2**32  # values in a stream; for fewer, loading Numba takes longer than it saves
 _ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
@@ -91,13 +91,17 @@ class FrameProjection:
     seed : int
         The same seed gives the same numbers on every machine and in every release.
     crop : (left, top, width, height), optional
-        In pixels of the stored frame. Applied first, then ``grey``, then ``resize``.
+        In pixels of the frame as it is shown. Applied first, then ``grey``, then ``resize``.
     grey : bool
         Keep only the brightness.
     resize : (width, height), optional
         Each new pixel is the mean of those that it covers.
     frame_shape : (height, width, channels), optional
         The shape that prepared frames must have. By default the first stream sets it.
+    as_shown : bool, optional
+        Read files as a viewer shows them: turned by their rotation tag, through their palette, and at full depth.
+        True by default, unless ``frame_shape`` is given: settings that were saved without ``as_shown`` belong
+        to frames as they are stored.
 
     Examples
     --------
@@ -114,14 +118,15 @@ class FrameProjection:
         crop: tuple[int, int, int, int] | None = None,
         grey: bool = False,
         resize: tuple[int, int] | None = None,
-        frame_shape: tuple[int, ...] | None = None,
+        frame_shape: tuple[int, ...] | EllipsisType | None = ...,
+        as_shown: bool | None = None,
     ) -> None:
         if n_components is not None and n_components < 1:
             raise ValueError(f"a projection needs at least one component, not {n_components}")
         self.n_components = n_components
         self.seed = seed
-        self.options = FrameOptions(crop, grey, resize)
-        self.frame_shape = None if frame_shape is None else tuple(frame_shape)
+        self.options = FrameOptions(crop, grey, resize, frame_shape is ... if as_shown is None else as_shown)
+        self.frame_shape = None if frame_shape is None or frame_shape is ... else tuple(frame_shape)
 
     def settings(self) -> dict[str, Any]:
         """JSON-ready arguments that rebuild this projection, as for a model's ``metadata_``."""
@@ -147,10 +152,14 @@ class FrameProjection:
         float32 array of shape (n_frames, n_components)
         """
         stream = frames if isinstance(frames, FrameStream) else FrameStream(frames)
-        runtime, files = Runtime(n_jobs, verbose, **job), stream.source.files()
+        return self.transform_with(stream, Runtime(n_jobs, verbose, **job))
+
+    def transform_with(self, stream: FrameStream, runtime: Runtime) -> np.ndarray:
+        """`transform`, as one part of a larger job."""
+        files = stream.source.files()
 
         def key() -> list[Any]:
-            return [[Path(file) for file in files], stream.indices, self.settings()]
+            return [[Path(file) for file in files], stream.name, stream.indices, self.settings()]
 
         def project() -> dict[str, Any]:
             with runtime.stage("reading frames", stream.name), serial_blas:
@@ -167,11 +176,13 @@ class FrameProjection:
         first = next(frames)
         project, width = self._projector(first, stream), self.n_components or first.size
         n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
-        runtime.reserve(n_parts * (_HELD_FRAMES * stream.frame_bytes + 2**22), 4 * (stream.length or 0) * width)
+        runtime.reserve(
+            n_parts * (stream.source.held_bytes(stream.frame_bytes) + 2**22), 4 * (stream.length or 0) * width
+        )
         if stream.length is None:
             batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
             return np.concatenate(list(batches))
-        rows = runtime.empty((stream.length, width), "f4")
+        rows = runtime.empty((stream.length, width), "f4", written_once=True)
         if runtime.scheduler is not None and stream.source.seekable and stream.source.files():
             size, portable = int(np.clip(stream.length // 16, _BATCH, _TASK_FRAMES)), stream.with_absolute_paths()
             starts = range(0, stream.length, size)

@@ -3,15 +3,17 @@
 import copy
 import os
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sparse_ad.errors import Message, Parameter, use
 from sparse_ad.io.frames.opening import open_frames
 from sparse_ad.io.frames.options import FrameOptions
-from sparse_ad.io.frames.source import ArrayFrames, FrameSource, IteratorFrames
+from sparse_ad.io.frames.source import ArrayFrames, FrameSource, Indices, IteratorFrames
 
 
 def describe_shape(shape: Sequence[int]) -> str:
@@ -41,9 +43,19 @@ class FrameStream:
         Keep every ``stride``-th frame after that.
     n_frames : int, optional
         Keep this many. By default, all that remain.
+    times : array of shape (n_stored_frames,), optional
+        Each stored frame's time, in seconds or as ``datetime64``, for `pair_streams`. By default they are
+        a video's timestamps, or the dates and times in the files' names.
+
+    Attributes
+    ----------
+    indices : sequence of int
+        The numbers of its frames among those stored, from 0.
     """
 
-    def __init__(self, frames: Any, offset: int = 0, stride: int = 1, n_frames: int | None = None) -> None:
+    def __init__(
+        self, frames: Any, offset: int = 0, stride: int = 1, n_frames: int | None = None, times: ArrayLike | None = None
+    ) -> None:
         if offset < 0 or stride < 1 or (n_frames is not None and n_frames < 1):
             raise ValueError("offset must be 0 or more, and stride and the number of frames 1 or more")
         self.source = _as_source(frames)
@@ -52,16 +64,20 @@ class FrameStream:
         available = range(offset, sys.maxsize if stored is None else stored, stride)
         if len(available) < (n_frames or 1):
             raise ValueError(f"{self.name} has {len(available)} frames to take, not the {n_frames or 1} needed")
-        self.indices = available[:n_frames]
+        self.indices: Indices = available[:n_frames]
+        self.times = times
         self.length = None if stored is None and n_frames is None else len(self.indices)
         self._first: tuple[int, tuple[int, ...], np.dtype] | None = None
 
     def part(self, start: int, stop: int) -> "FrameStream":
         """The stream's frames ``start`` to ``stop``, which cost no more than their share if ``source.seekable``."""
-        part = copy.copy(self)
-        part.indices = self.indices[start:stop]
-        part.length = len(part.indices)
-        return part
+        return self.at(self.indices[start:stop])
+
+    def at(self, indices: Indices) -> "FrameStream":
+        """The stream of the stored frames with these rising numbers."""
+        stream = copy.copy(self)
+        stream.indices, stream.length = indices, len(indices)
+        return stream
 
     def with_absolute_paths(self) -> "FrameStream":
         """The same stream for a process that has another working folder."""
@@ -79,8 +95,8 @@ class FrameStream:
 
     def gaps(self) -> list[int]:
         """Rows before which frames seem to be missing, going by file numbers or timestamps."""
-        first, last, stride = self.indices[0], self.indices[-1], self.indices.step
-        return [-((first - int(index)) // stride) for index in self.source.gaps() if first < index <= last]
+        first, last = self.indices[0], self.indices[-1]
+        return [bisect_left(self.indices, index) for index in self.source.gaps() if first < index <= last]
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return self.read(FrameOptions())
@@ -88,7 +104,7 @@ class FrameStream:
     def read(self, options: FrameOptions) -> Iterator[np.ndarray]:
         """The frames, cropped, turned grey and resized."""
         count = 0
-        for index, frame in zip(self.indices, self.source.read(self.indices), strict=False):
+        for index, frame in zip(self.indices, self.source.read(self.indices, options.as_shown), strict=False):
             try:
                 prepared = self._prepare(index, frame, options)
             except ValueError as error:
