@@ -13,10 +13,12 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
+from sparse_ad.inputs.rows import some_rows
 from sparse_ad.io.frames import FrameStream
 
 _GRID = 200  # cells along each side; one marker covers a cell
 _MOST_IN_LEGEND = 20
+_TIME_STEPS = 1000
 
 
 def _new_axes(count: int = 1) -> list[Axes]:
@@ -75,7 +77,7 @@ def embedding(
     components : (int, int)
         The coordinates to draw, counting from 0.
     label : str, optional
-        Adds a colour bar with this label.
+        Adds a colour bar with this label, or heads the legend.
     ax : Axes, optional
     **style
         Passed to ``Axes.scatter``, such as ``cmap="twilight"`` for an angle.
@@ -89,6 +91,8 @@ def embedding(
     if values is None:
         _scatter(ax, points[rows], **style)
     elif values.dtype.kind in "fiu":
+        if (is_blank := np.isnan(values[rows])).any():
+            _scatter(ax, points[rows[is_blank]], color="0.8")
         drawn = _scatter(ax, points[rows], c=values[rows], **style)
         if label:
             _figure(ax).colorbar(drawn, ax=ax).set_label(label, parse_math=False)
@@ -100,10 +104,36 @@ def embedding(
             handles = drawn.legend_elements(num=None)[0]
             # The names go in afterwards, because Matplotlib before 3.10 drops any that starts with "_".
             legend = ax.legend(handles, [""] * len(handles), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+            legend.set_title(label or "")
+            legend.get_title().set_parse_math(False)
             for text, category in zip(legend.get_texts(), categories, strict=True):
                 text.set(text=category, parse_math=False)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.locator_params(nbins=4)
+    return ax
+
+
+def timeline(source: Any, *, rows: range | None = None, ax: Axes | None = None) -> Axes:
+    """Each coordinate against the row number, one above the other, for rows that are in order of time.
+
+    Parameters
+    ----------
+    source : fitted model, or array of shape (n, n_components)
+    rows : range, optional
+        The stretch to draw; by default all. Of many rows, each short run is drawn by its least and greatest value.
+    ax : Axes, optional
+    """
+    coordinates = np.asarray(getattr(source, "embedding_", source))
+    numbers = np.arange(len(coordinates))[slice(None) if rows is None else rows]
+    starts = np.arange(0, len(numbers), -(-len(numbers) // _TIME_STEPS))
+    ax, columns = ax or _new_axes()[0], coordinates.reshape(len(coordinates), -1).T
+    for place, column in enumerate(columns):
+        ends = np.c_[np.fmin.reduceat(column[numbers], starts), np.fmax.reduceat(column[numbers], starts)].ravel()
+        heights = 0.85 * ((ends - np.nanmin(column)) / (np.nanmax(column) - np.nanmin(column) or 1) - 0.5)
+        ax.plot(np.repeat(numbers[starts], 2), heights - place, linewidth=0.9)
+    ax.set_yticks(-np.arange(len(columns)), [str(place + 1) for place in range(len(columns))])
+    ax.set(xlabel="row", ylabel="coordinate")
+    ax.locator_params("x", nbins=5)
     return ax
 
 
@@ -134,11 +164,11 @@ def _principal_plane(view: Any) -> tuple[np.ndarray, list[str]]:
     if width <= 2:
         points = view.toarray() if hasattr(view, "nnz") else view
         return _plane(points)[0], ["row", "column 1"] if width == 1 else ["column 1", "column 2"]
-    sample = view[:: -(-n // int(np.clip(2**23 // width, 50, 2000)))]
+    sample = view[some_rows(n, int(np.clip(2**21 // width, 50, 2000)))]
     sample = np.asarray(sample.toarray() if hasattr(sample, "nnz") else sample, float)
     centre = np.nanmean(sample, axis=0)
     directions = randomized_svd(np.nan_to_num(sample - centre), 2, random_state=0)[2].T
-    step = max(1, 2**22 // width)
+    step = max(1, 2**19 // width)
     points = np.concatenate([view[start : start + step] @ directions for start in range(0, n, step)])
     return points - centre @ directions, ["principal component 1", "principal component 2"]
 
@@ -195,6 +225,17 @@ def _displayable(image: ArrayLike) -> np.ndarray:
     return np.nan_to_num(np.clip((bands - low) / (high - low or 1), 0, 1))
 
 
+class _Inset(OffsetImage):
+    """A picture that takes a fixed share of its axes, whatever size the figure's layout gives them in the end."""
+
+    def __init__(self, image: np.ndarray, ax: Axes, share: float) -> None:
+        super().__init__(image)
+        self._host, self._share_per_pixel = ax, share / np.array(image.shape[1::-1])
+
+    def get_zoom(self) -> float:
+        return float(np.min(self._share_per_pixel * self._host.bbox.size) * 72 / _figure(self._host).dpi)
+
+
 def frames(
     source: Any,
     images: Any,
@@ -234,13 +275,12 @@ def frames(
         from scipy.optimize import linear_sum_assignment
 
         directions = directions[linear_sum_assignment(-centred[list(rows)] @ directions.T)[1]]
+    # The samples fill the middle half of each axis, and the frames stand in the square ring around them.
     ax.set(xlim=(low[0] - 0.5 * span[0], low[0] + 1.5 * span[0]), ylim=(low[1] - 0.5 * span[1], low[1] + 1.5 * span[1]))
-    inset_points = 0.21 * 72 * ax.get_position().width * _figure(ax).bbox.width / _figure(ax).dpi
     for row, direction in zip(rows, directions, strict=True):
-        image = _displayable(next(iter(stream.part(row, row + 1))))
-        inset = OffsetImage(image, zoom=inset_points / max(image.shape[:2]))
+        inset = _Inset(_displayable(next(iter(stream.part(row, row + 1)))), ax, min(0.22, 1.7 / len(rows)))
         arrow = {"arrowstyle": "->", "color": "0.3"}
-        place = tuple(0.5 + 0.385 * direction)
+        place = tuple(0.5 + 0.38 * direction / np.abs(direction).max())
         ax.add_artist(AnnotationBbox(inset, points[row], place, boxcoords="axes fraction", pad=0, arrowprops=arrow))
     return ax
 

@@ -7,9 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from sparse_ad.engine.common_graph import common_graph
+from sparse_ad.engine.dependence import CommonTestResult
 from sparse_ad.errors import Message, use
+from sparse_ad.estimators import significance
 from sparse_ad.estimators.transformers import AlternatingDiffusion
 from sparse_ad.inputs.settings import view_settings
+from sparse_ad.inputs.variables import as_variables
 from sparse_ad.io import LoadedView, align_views
 from sparse_ad.io.align import index_by_id, take_rows
 from sparse_ad.io.view import listing, refuse_affinities
@@ -17,7 +20,7 @@ from sparse_ad.kernel import Kernel
 from sparse_ad.runtime import Runtime
 
 _GRAPH_NEIGHBORS = 15
-_KERNEL_WIDTH = 3  # local scales: the kernel only cuts the walks that strayed, and does not follow the embedding
+_KERNEL_WIDTH = 0.6  # of the embedding's radius
 _WHOLE = 0.9  # of its edges, which a graph must still have; those to copies are not stored
 
 
@@ -26,6 +29,12 @@ def _was_cut(adata: Any, graph: str) -> bool:
     distances, params = adata.obsp[adata.uns[graph]["distances_key"]], adata.uns[graph].get("params", {})
     listed = np.ravel(params.get("n_neighbors", 0))[0] - 1
     return sparse.issparse(distances) and bool(distances.nnz < _WHOLE * listed * distances.shape[0])
+
+
+def _in_memory(matrix: Any) -> Any:
+    if hasattr(matrix, "to_memory"):
+        return matrix.to_memory()
+    return matrix if sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def _read(adata: Any, key: str | None, name: str) -> LoadedView:
@@ -60,8 +69,7 @@ def _read(adata: Any, key: str | None, name: str) -> LoadedView:
     if data is None:
         raise ValueError(f"{name} has no X: name one of {listing(choices)}")
     is_graph = entry in adata.obsp and (key in graphs or key.endswith("distances"))
-    data = data.to_memory() if hasattr(data, "to_memory") else data if sparse.issparse(data) else np.asarray(data)
-    return LoadedView(f"{name}:{key}", data, np.asarray(adata.obs_names, object), is_graph=is_graph)
+    return LoadedView(f"{name}:{key}", _in_memory(data), np.asarray(adata.obs_names, object), is_graph=is_graph)
 
 
 def _read_views(data: Any, views: Sequence[str] | None) -> list[LoadedView]:
@@ -78,16 +86,43 @@ def _read_views(data: Any, views: Sequence[str] | None) -> list[LoadedView]:
     return loaded
 
 
+def _aligned_views(data: Any, views: Sequence[str] | None, allow_missing: bool) -> list[LoadedView]:
+    """With a row for each of the data's cells, in its order."""
+    names, aligned = np.asarray(data.obs_names, object), []
+    for view in align_views(_read_views(data, views), allow_missing):
+        if not np.array_equal(view.ids, names):  # type: ignore[arg-type]
+            row_of = index_by_id(view)
+            if len(row_of) != len(names) and not allow_missing:
+                fault = f"{view.name} has {len(row_of)} of the {len(names)} cells"
+                raise ValueError(Message(fault, remedies=[use("allow_missing", True)]))
+            view = take_rows(view, [row_of.get(name, -1) for name in names])
+        aligned.append(view)
+    return aligned
+
+
+def _with_metrics(params: dict[str, Any], views: list[LoadedView]) -> dict[str, Any]:
+    settings = zip(views, view_settings(AlternatingDiffusion(**params).get_params(), len(views)), strict=True)
+    return params | {"metric": ["precomputed" if view.is_graph else own.metric for view, own in settings]}
+
+
+def _groups(data: Any, column: str | None) -> np.ndarray | None:
+    if column is not None and column not in data.obs:
+        raise ValueError(f"obs has no column {column!r}; it has {listing(data.obs.columns)}")
+    return None if column is None else data.obs[column].to_numpy()
+
+
 def _neighbor_graphs(model: AlternatingDiffusion) -> tuple[sparse.csr_matrix, sparse.csr_matrix, int]:
     """Distances and connectivities of the graph of what is common, as `scanpy.pp.neighbors` leaves them."""
     n = len(model.embedding_)
-    graph = common_graph(model._fit, model.embedding_ * model._column_weights(), k := min(_GRAPH_NEIGHBORS, n - 1))
+    coordinates = model.embedding_ * model._column_weights()
+    graph = common_graph(model._fit, coordinates, k := min(_GRAPH_NEIGHBORS, n - 1))
     rows, ranks = np.nonzero(graph.indices >= 0)
     nearest = sparse.csr_matrix(
         (graph.distances[rows, ranks].astype(float), (rows, graph.indices[rows, ranks])), (n, n)
     )
     kernel = Kernel.fit(graph, max(1, k // 2), None)
-    kernel.scales *= _KERNEL_WIDTH
+    # So wide a kernel cuts the walks that strayed to another cluster, and follows no finer detail.
+    kernel.scales = np.hypot(kernel.scales, _KERNEL_WIDTH * np.sqrt(coordinates.var(axis=0).sum()), dtype=np.float32)
     walk = kernel.walk(graph, False, 0, Runtime(model.n_jobs))
     return nearest, sparse.csr_matrix(walk.affinities()).sorted_indices(), k
 
@@ -100,6 +135,7 @@ def alternating_diffusion(
     groups: str | None = None,
     key_added: str = "ad",
     copy: bool = False,
+    return_model: bool = False,
     **params: Any,
 ) -> Any:
     """Embed what the modalities of a MuData, or several representations in an AnnData, have in common.
@@ -117,40 +153,28 @@ def alternating_diffusion(
     key_added : str
     copy : bool
         Return a copy, and leave ``data`` as it is.
+    return_model : bool
+        Return the fitted `AlternatingDiffusion`, whose rows are the cells of ``data``. With ``copy``, return both.
     **params
         For `AlternatingDiffusion`.
 
     Returns
     -------
-    None, or the copy. With the default key it holds ``obsm["X_ad"]``, ``obs["ad_disagreement"]``,
-    ``obs["ad_excluded"]``, and a neighbour graph of what is common in ``uns["ad"]`` and ``obsp``, for
-    ``neighbors_key="ad"``.
+    None, the copy, the model, or (copy, model). With the default key the data gains ``obsm["X_ad"]``,
+    ``obs["ad_disagreement"]``, ``obs["ad_excluded"]``, each modality's ``var["ad_explained"]``, and a neighbour
+    graph of what is common in ``uns["ad"]`` and ``obsp``, for ``neighbors_key="ad"``.
     """
     data = data.copy() if copy else data
-    loaded = _read_views(data, views)
-    if groups is not None and groups not in data.obs:
-        raise ValueError(f"obs has no column {groups!r}; it has {listing(data.obs.columns)}")
-    names = np.asarray(data.obs_names, object)
-    matrices = []
-    for view in align_views(loaded, params.get("allow_missing", False)):
-        if not np.array_equal(view.ids, names):  # type: ignore[arg-type]
-            row_of = index_by_id(view)
-            if len(row_of) != len(names) and not params.get("allow_missing"):
-                raise ValueError(
-                    Message(
-                        f"{view.name} has {len(row_of)} of the {len(names)} cells",
-                        remedies=[use("allow_missing", True)],
-                    )
-                )
-            view = take_rows(view, [row_of.get(name, -1) for name in names])
-        matrices.append(view.data)
-    model = AlternatingDiffusion(n_comps, **params)
-    settings = zip(loaded, view_settings(model.get_params(), len(loaded)), strict=True)
-    model.set_params(metric=["precomputed" if view.is_graph else own.metric for view, own in settings])
-    model.fit(matrices, groups=None if groups is None else data.obs[groups].to_numpy())
+    loaded = _aligned_views(data, views, params.get("allow_missing", False))
+    model = AlternatingDiffusion(n_comps, **_with_metrics(params, loaded))
+    model._view_names = [view.name for view in loaded]
+    model.fit([view.data for view in loaded], groups=_groups(data, groups))
+    for adata in data.mod.values() if hasattr(data, "mod") else [data]:
+        if adata.X is not None:
+            places = adata.obs_names.get_indexer(data.obs_names) if adata is not data else np.arange(data.n_obs)
+            adata.var[f"{key_added}_explained"] = model._explained(as_variables(_in_memory(adata.X)), places)
 
     distances, connectivities, n_neighbors = _neighbor_graphs(model)
-    model._view_names = [view.name for view in loaded]
     data.obsm[f"X_{key_added}"] = model.embedding_
     data.obs[f"{key_added}_disagreement"] = model.disagreement_
     data.obs[f"{key_added}_excluded"] = model.excluded_
@@ -167,4 +191,26 @@ def alternating_diffusion(
         "agreement": model.agreement_,
         "summary": model.summary(),
     }
+    if return_model:
+        return (data, model) if copy else model
     return data if copy else None
+
+
+def common_test(
+    data: Any,
+    views: Sequence[str] | None = None,
+    *,
+    groups: str | None = None,
+    n_resamples: int = 199,
+    null: str = "auto",
+    **params: Any,
+) -> CommonTestResult:
+    """Test whether any two modalities, or representations, share anything. ``data`` stays as it is.
+
+    ``views``, ``groups`` and ``params`` are as for `alternating_diffusion`, the rest as for `sparse_ad.common_test`.
+    """
+    loaded = _aligned_views(data, views, params.get("allow_missing", False))
+    matrices, params = [view.data for view in loaded], _with_metrics(params, loaded)
+    return significance.common_test(
+        matrices, n_resamples=n_resamples, null=null, groups=_groups(data, groups), **params
+    )

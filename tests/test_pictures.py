@@ -1,6 +1,7 @@
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
@@ -76,3 +77,37 @@ def test_the_report_stands_alone_and_keeps_names_as_text(model, tmp_path):
         text in "".join(texts)
         for text in (name, "<b>careful", "n_neighbors", *model.summary().splitlines(), *model.timings_)
     )
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (3, 12), (12, 3)])
+@pytest.mark.parametrize("size", [(9, 4), (4, 6)])
+def test_insets_cover_no_sample_and_no_other_inset(shape, size):
+    points = np.random.default_rng(0).random((500, 2))
+    ax = Figure(size, layout="constrained").add_subplot()
+    plot.frames(
+        points, np.zeros((500, *shape), "u1"), color=points[:, 0], label="x", ax=ax
+    ).figure.draw_without_rendering()
+    boxes = [inset.offsetbox.get_window_extent() for inset in ax.artists]
+    assert not any(box.count_contains(ax.transData.transform(points)) for box in boxes)
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_timeline_of_many_rows_keeps_a_spike():
+    coordinates = np.zeros((300_000, 2))
+    coordinates[123_457, 1] = 1
+    _, spiky = plot.timeline(coordinates, ax=new_axes()).lines
+    assert len(spiky.get_xdata()) <= 2000
+    assert abs(spiky.get_xdata()[np.argmax(spiky.get_ydata())] - 123_457) < 300
+
+
+@pytest.mark.parametrize("is_ordered", [True, False])
+def test_the_report_names_drivers_and_a_colour_and_shows_time_only_if_rows_are_ordered(is_ordered, tmp_path):
+    order = np.argsort(X) if is_ordered else np.arange(len(X))
+    views = [pd.DataFrame(view[order], columns=["<east>", "north", "up"]) for view in VIEWS]
+    color, names = pd.Series(np.where(X[order] < 0.5, "a", None), name="<side>"), ["a/v.h5:x/y", "b/v.h5:x/y"]
+    write_report(tmp_path / "r.html", AlternatingDiffusion().fit(views), views, names=names, color=color)
+    page = (tmp_path / "r.html").read_text()
+    assert "<td>b/v.h5:x/y</td><td>&lt;east&gt;</td>" in page
+    assert "<td>up</td>" not in page
+    assert "coloured by &lt;side&gt;" in page
+    assert ("against the row" in page) == is_ordered

@@ -93,3 +93,34 @@ def test_leiden_finds_the_types_and_not_an_artefact(artefact):
     assert adjusted_rand_score(data.obs["leiden"], kind) > 0.95
     edges = data.obsp["ad_connectivities"][is_odd]
     assert edges[:, is_odd].sum() / edges.sum() < is_odd.mean() + 0.1
+
+
+def test_the_model_the_drivers_and_the_test():
+    features = np.c_[np.cos(2 * np.pi * X), B[:, 2]]
+    data = mudata.MuData({"a": cells(A), "b": cells(sparse.csr_matrix(features))[SHUFFLE].copy()})
+    data.mod["b"].obsm["X_pca"] = B[SHUFFLE]
+    model = tl.alternating_diffusion(data, n_comps=2, return_model=True)
+    np.testing.assert_array_equal(model.embedding_, data.obsm["X_ad"])
+    common, own = data.mod["b"].var["ad_explained"]
+    assert common > 0.95
+    assert own < 0.1
+    assert tl.common_test(data, groups=None).pvalue < 0.01
+    data.mod["b"].obsm["X_pca"] = np.random.default_rng(0).normal(size=(400, 3))
+    assert tl.common_test(data, n_resamples=999).pvalue > 0.001
+
+
+def test_scanpy_s_tools_follow_a_trajectory_and_not_an_artefact():
+    rng = np.random.default_rng(0)
+    time = rng.random(2000)
+    views = [np.c_[3 * time, np.sin(4 * time), 5 * rng.random(2000)] + 0.05 * rng.normal(size=(2000, 3)) for _ in "ab"]
+    data = anndata.AnnData(views[0], obsm={"other": views[1]})
+    tl.alternating_diffusion(data, ["X", "other"])
+    sc.tl.leiden(data, neighbors_key="ad", flavor="igraph", n_iterations=2)
+    sc.tl.paga(data, neighbors_key="ad")
+    order = np.argsort(pd.Series(time).groupby(data.obs["leiden"].cat.codes.to_numpy()).mean().to_numpy())
+    tree = data.uns["paga"]["connectivities_tree"].toarray()[np.ix_(order, order)]
+    assert np.count_nonzero(np.diag(tree + tree.T, 1)) == len(order) - 1
+    data.uns["iroot"] = int(np.argmin(time))
+    sc.tl.diffmap(data, neighbors_key="ad")
+    sc.tl.dpt(data, neighbors_key="ad")
+    assert pd.Series(time).corr(pd.Series(data.obs["dpt_pseudotime"].to_numpy()), method="spearman") > 0.98

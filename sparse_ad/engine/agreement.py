@@ -31,10 +31,14 @@ class Agreement(NamedTuple):
     by_view: Array  # (n_views, count): with the other view that agrees best
 
     @property
+    def trust(self) -> Array:
+        """From 0 for a coordinate with no agreement, to 1."""
+        return np.clip((self.by_coordinate - NONE) / (REAL - NONE), 0, 1)
+
+    @property
     def weights(self) -> Array:
-        """From 0 for a coordinate with no agreement, to 1. If none has any, all count alike."""
-        weights = np.clip((self.by_coordinate - NONE) / (REAL - NONE), 0, 1)
-        return weights / weights.max() if weights.any() else np.ones(len(weights))
+        """The trust, over the largest. If no coordinate has any, all count alike."""
+        return self.trust / self.trust.max() if self.trust.any() else np.ones(len(self.trust))
 
 
 def _orthonormalise(block: Array) -> None:

@@ -120,6 +120,13 @@ class Fit:
             )
         return places, novelty
 
+    def by_row(self, on_core: Array, view: int, source: Array | None = None) -> Array:
+        """For the input rows. Those outside the core get the mean of ``source``, by default ``on_core``, over their
+        neighbours in one view, or NaN if they lack it."""
+        step = self.outside.steps[view]
+        others = np.where(np.diff(step.indptr)[:, None] > 0, step @ (on_core if source is None else source), np.nan)
+        return np.vstack([on_core, others])[self.sample_of_row]
+
     def starts(self, rows: Array) -> sparse.csr_array:
         """For each input row, the distribution over the core from which its walk sets out."""
         samples, n_core = self.sample_of_row[rows], len(self.core.rows)

@@ -8,15 +8,21 @@ from numpy import ndarray as Array
 
 from sparse_ad.engine.agreement import Agreement, measure_agreement
 from sparse_ad.engine.dependence import CommonTestResult, measure_dependence
+from sparse_ad.engine.explained import VARIABLE_ROWS, explained_variables
 from sparse_ad.engine.result import eigenfunctions
-from sparse_ad.estimators import components, refinement
+from sparse_ad.estimators import components, landmarks, private, refinement
 from sparse_ad.estimators.base import Embedder
 from sparse_ad.estimators.diffusion_map import DiffusionModel
+from sparse_ad.estimators.phase import find_phase
 from sparse_ad.estimators.verdict import findings
+from sparse_ad.inputs.rows import present_rows, some_rows
 from sparse_ad.inputs.settings import one_of, whole_number
-from sparse_ad.inputs.views import list_views, split_columns
+from sparse_ad.inputs.staging import staged
+from sparse_ad.inputs.variables import as_variables
+from sparse_ad.inputs.views import as_matrix, list_views, split_columns
 from sparse_ad.kernel.walk import as_block
 from sparse_ad.neighbors import Barrier
+from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Alternation
 from sparse_ad.runtime import serial_blas
@@ -179,21 +185,101 @@ class AlternatingModel(Embedder):
             self._cache["long_time"] = fit.on_every_row(lambda block: block[:, : len(weights)] * weights, spectrum)
         return cdist(self._cache["long_time"][rows], self._cache["long_time"][cols])
 
+    def _view_number(self, view: Any) -> int:
+        self._check_fitted()
+        if whole_number("view", view, 0) >= len(self._fit.views):
+            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(self._fit.views) - 1}")
+        return int(view)
+
     def smooth(self, values: Any, view: int = 0) -> Array:
         """Average per-sample ``values`` over each sample's neighbours in one view, counted from 0.
 
         ``X0 - model.smooth(X0, view=1)`` is what view 0 sees and view 1 does not. Samples that lack the
         view get NaN.
         """
-        n, fit, values = len(self._positions(None, "rows")), self._fit, np.asarray(values, dtype=np.float64)
-        if whole_number("view", view, 0) >= len(fit.views):
-            raise ValueError(f"view={view} does not exist: the views count from 0 to {len(fit.views) - 1}")
-        if values.shape[:1] != (n,):
-            raise ValueError(f"values must have a row for each of the {n} fitted samples, not shape {values.shape}")
-        inside, step = values.reshape(n, -1)[fit.core.rows], fit.outside.steps[view]
+        view, fit, values = self._view_number(view), self._fit, np.asarray(values, dtype=np.float64)
+        self._check_one_row_each(values, "values")
+        inside = values.reshape(len(values), -1)[fit.core.rows]
         means = fit.core.operator.walks[view].average(as_block(inside, np.float64, fit.runtime), fit.runtime)
-        others = np.where(np.diff(step.indptr)[:, None] > 0, step @ inside, np.nan)
-        return np.vstack([means[:, : inside.shape[1]], others])[fit.sample_of_row].reshape(values.shape)
+        return fit.by_row(means[:, : inside.shape[1]], view, inside).reshape(values.shape)
+
+    def _check_one_row_each(self, values: Any, name: str) -> None:
+        if values.shape[:1] != (n := len(self.embedding_),):
+            raise ValueError(f"{name} must have a row for each of the {n} fitted samples, not shape {values.shape}")
+
+    def _common(self, rows: Any) -> Array:
+        """Those coordinates of some input rows that the views agree on."""
+        trust = self._agreement().trust
+        return self.embedding_[rows][:, trust > 0] * trust[trust > 0]
+
+    def private(self, view: int, n_components: int = 2, X: Any = None) -> Array:
+        """Coordinates of what only one view sees, counted from 0: (n_samples, n_components).
+
+        They come from the few dozen directions of the view that the model keeps. To look for a source that is too
+        weak to be among those, or in a precomputed view, pass the view's features as ``X``. Samples that lack the
+        view get NaN.
+        """
+        view, count, fit = self._view_number(view), whole_number("n_components", n_components, 1), self._fit
+        if count > (most := min(len(fit.core.rows), landmarks.LANDMARKS) // 2):
+            raise ValueError(f"n_components={count} is too many: the most is {most}")
+        with serial_blas:
+            features = self._features(view, X)
+            return private.private_coordinates(
+                fit, self._groups, lambda samples: self._common(fit.core.rows[samples]), view, features, count
+            )
+
+    def _features(self, view: int, X: Any) -> landmarks.OfSamples:
+        fit, fitted = self._fit, self._fit.views[view]
+        if X is None:
+            if fitted.geometry.metric == "precomputed":
+                raise ValueError(f"{self._names(len(fit.views))[view]} was given as distances: pass its features as X")
+            return landmarks.kept_features(fit, view, private.COMPONENTS)
+        self._check_one_row_each(data := staged(as_matrix(X, "X"), "X", fit.runtime), "X")
+        if not present_rows(data, "X", "euclidean", self.allow_missing, fit.runtime)[fit.core.rows].all():
+            raise ValueError("X is NaN for samples that had this view in the fit")
+        geometry = fitted.geometry.unlearned()
+        if geometry.metric == "precomputed" or data.shape[1] != fitted.n_features:
+            geometry = Geometry.learn(data, fit.core.rows, "euclidean", None, fit.runtime)
+        return landmarks.principal_features(fit, data, fit.core.rows, geometry, private.COMPONENTS)
+
+    def explained(self, values: Any) -> Any:
+        """For each column of ``values``, the share of its variance that the common coordinates explain.
+
+        Any smooth function of them counts, as judged on held-out rows. ``values`` has a row for each fitted
+        sample: an array, a sparse matrix or a DataFrame, which gives a Series. One column alone gives a number.
+        Labels count as categories, missing values are skipped, and a constant gets NaN.
+        """
+        self._check_fitted()
+        self._check_one_row_each(variables := as_variables(values), "values")
+        shares = self._explained(variables, np.arange(len(self.embedding_)))
+        if np.ndim(values) == 1:
+            return float(shares[0])
+        if hasattr(values, "iloc"):
+            import pandas as pd
+
+            return pd.Series(shares, values.columns, name="explained")
+        return shares
+
+    def _explained(self, variables: Any, places: Array) -> Array:
+        """``places`` holds each sample's row in ``variables``, or -1."""
+        fit = self._fit
+        stand_ins = np.empty(len(places), np.int32)  # one row for each sample, since copies would predict each other
+        stand_ins[fit.sample_of_row] = np.arange(len(places))
+        rows = np.flatnonzero((places >= 0) & (stand_ins[fit.sample_of_row] == np.arange(len(places))))
+        rows = rows[some_rows(len(rows), VARIABLE_ROWS)]
+        rows = rows[np.argsort(places[rows])]
+        with serial_blas:
+            barrier = Barrier.among(rows, self._groups, fit.window)
+            return explained_variables(self._common(rows), barrier, variables, places[rows])
+
+    def phase(self) -> Array:
+        """Each sample's angle round the common loop, in turns from 0 to 1. Its origin and direction are arbitrary.
+
+        Raises ``ValueError`` if no two coordinates that the views agree on form a loop.
+        """
+        agreement = self.agreement_
+        with serial_blas:
+            return find_phase(self._fit, self._groups, self.embedding_, agreement)
 
     def score(self, X: Any, y: Any = None) -> float:
         """How well the views agree on held-out samples, from -1 to 1, with no labels.

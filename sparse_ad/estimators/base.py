@@ -20,7 +20,7 @@ from sparse_ad.inputs.views import Inputs, column_labels, group_codes, read_inpu
 from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Recipe
-from sparse_ad.runtime import serial_blas
+from sparse_ad.runtime import Runtime, serial_blas
 
 
 class Embedder(Savable):
@@ -67,13 +67,27 @@ class Embedder(Savable):
     def plan(self, X: Any) -> Plan:
         """The memory, disk and time that ``fit(X)`` would take, from shapes alone. ``MemoryError`` if it cannot fit."""
         inputs, own_settings, settings = self._read(X)
-        return plan_fit(inputs.matrices, own_settings, self._recipe(), settings, sum(self._counts()), self._runtime())
+        return plan_fit(
+            *self._planned(inputs, own_settings), self._recipe(), settings, sum(self._counts()), self._runtime()
+        )
+
+    def _planned(self, inputs: Inputs, own: list[ViewSettings]) -> tuple[list[Any], list[ViewSettings]]:
+        """What ``_for_engine`` will give, as far as shapes go."""
+        return inputs.matrices, own
+
+    def _for_engine(
+        self, inputs: Inputs, own: list[ViewSettings], runtime: Runtime
+    ) -> tuple[Inputs, list[ViewSettings]]:
+        """The views that get a graph each, and their settings."""
+        return inputs, own
 
     def _pose(self, X: Any, groups: Any) -> tuple[Problem, Inputs]:
         (inputs, own_settings, settings), runtime = self._read(X), self._runtime()
         codes = group_codes(groups, inputs.matrices[0].shape[0], inputs.index)
-        plan_fit(inputs.matrices, own_settings, self._recipe(), settings, sum(self._counts()), runtime)
-        return pose_problem(inputs, own_settings, self._recipe(), settings, runtime, codes), inputs
+        plan_fit(*self._planned(inputs, own_settings), self._recipe(), settings, sum(self._counts()), runtime)
+        return pose_problem(
+            *self._for_engine(inputs, own_settings, runtime), self._recipe(), settings, runtime, codes
+        ), inputs
 
     def _fit_to(self, X: Any, groups: Any) -> Any:
         """Fit, and return the row names."""
@@ -129,26 +143,28 @@ class Embedder(Savable):
         self._fit_to(X, groups)
         return self
 
+    def _expected_views(self) -> tuple[list[str], list[int]]:
+        """The metric and the number of features of each view of the input."""
+        return [view.geometry.metric for view in self._fit.views], [view.n_features for view in self._fit.views]
+
     def _read_new(self, X: Any) -> Inputs:
         self._check_fitted()
-        fitted_views, names = self._fit.views, self._feature_labels
+        (metrics, widths), names = self._expected_views(), self._feature_labels
         if names is not None and hasattr(X, "iloc"):
             X = _in_fitted_order(X, list(names), "X")
         if len(getattr(X, "shape", ())) == 2 and X.shape[1] != self.n_features_in_:
             raise _wrong_width("X", X.shape[1], type(self).__name__, self.n_features_in_)
         views = self._split(X)
-        if len(views) != len(fitted_views):
-            raise ValueError(
-                f"the model has {len(fitted_views)} views but got {len(views)}: use None for a missing one"
-            )
+        if len(views) != len(widths):
+            remedy = ": use None for a missing one" * (len(widths) == len(self._fit.views) > 1)
+            raise ValueError(f"the model has {len(widths)} view{'s' * (len(widths) > 1)} but got {len(views)}{remedy}")
         for position, features in enumerate(self._view_features):
             if features and hasattr(views[position], "columns"):
                 views[position] = _in_fitted_order(views[position], features, self._names(len(views))[position])
-        metrics = [fitted.geometry.metric for fitted in fitted_views]
         inputs = read_inputs(views, metrics, self._names(len(views)), len(self._fit.sample_of_row))
-        for matrix, name, fitted in zip(inputs.matrices, inputs.names, fitted_views, strict=True):
-            if matrix is not None and matrix.shape[1] != fitted.n_features:
-                raise _wrong_width(name, matrix.shape[1], type(self).__name__, fitted.n_features)
+        for matrix, name, width in zip(inputs.matrices, inputs.names, widths, strict=True):
+            if matrix is not None and matrix.shape[1] != width:
+                raise _wrong_width(name, matrix.shape[1], type(self).__name__, width)
         return inputs
 
     def _place_and_judge(self, matrices: list[Any]) -> tuple[Array, Array]:

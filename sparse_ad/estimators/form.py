@@ -1,10 +1,13 @@
 """What form a few coordinates take: clusters, a loop, or a mere function of the row number."""
 
-from itertools import pairwise
-
 import numpy as np
 from numpy import ndarray as Array
 
+from sparse_ad.engine.regression import SmoothBasis, regress
+from sparse_ad.inputs.rows import some_rows
+
+SAMPLE_ROWS, HARMONIC_ROWS = 10_000, 1000
+HARMONIC = 0.7  # of a column's variance
 TIGHT = 0.82  # of the variance lies between clusters; cutting a line or a circle into parts explains 0.81
 BY_CHANCE = 0.8  # more than that, over the root of the number of rows
 MOST_GAPS, IN_GAPS = 32, 0.7  # a lumpy column has this share of its range in so many gaps
@@ -15,10 +18,14 @@ PARTS, FOLLOWS = 12, 0.9  # a coordinate follows the rows if its means over so m
 EPISODE, HELD = 0.05, 0.8  # an episode is a run of this share of the rows, which holds this much of a coordinate
 
 
+def whitening(columns: Array) -> Array:
+    """The matrix that gives the columns unit variance and no correlation, and turns them least."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(columns, rowvar=False, bias=True)))
+    return axes / np.sqrt(np.maximum(variances, 1e-12 * variances[-1] + 1e-300)) @ axes.T
+
+
 def _whitened(columns: Array) -> Array:
-    columns = columns - columns.mean(axis=0)
-    variances, axes = np.linalg.eigh(columns.T @ columns / len(columns))
-    return columns @ (axes / np.sqrt(np.maximum(variances, 1e-12 * variances[-1] + 1e-300)))
+    return (columns - columns.mean(axis=0)) @ whitening(columns)
 
 
 def _are_clusters(columns: Array) -> bool:
@@ -55,12 +62,20 @@ def is_lumpy(column: Array) -> bool:
     return bool(gaps[len(gaps) - min(MOST_GAPS, len(column) // 20) :].sum() > IN_GAPS * gaps.sum())
 
 
+def _is_harmonic(columns: Array, column: int) -> bool:
+    """Whether a column is a smooth function of the earlier ones."""
+    sample = columns[some_rows(len(columns), HARMONIC_ROWS)]
+    earlier, folds = sample[:, :column], np.arange(len(sample)) % 2
+    return bool(regress(SmoothBasis.over(earlier).at(earlier), sample[:, [column]], folds).shares[0] > HARMONIC)
+
+
 def find_loop(columns: Array) -> tuple[int, int] | None:
-    """The first two adjacent columns whose rows go all the way round a hole."""
-    for pair in pairwise(range(columns.shape[1])):
+    """The first two columns whose rows go all the way round a hole. Two harmonics of a line may, and do not count."""
+    for pair in ((first, second) for second in range(columns.shape[1]) for first in range(second)):
         x, y = _whitened(columns[:, pair]).T
         radii, sectors = np.hypot(x, y), np.histogram(np.arctan2(y, x), SECTORS, (-np.pi, np.pi))[0]
-        if np.mean(radii < HOLE * np.median(radii)) < IN_HOLE and sectors.min() >= THINNEST * sectors.mean():
+        is_ring = np.mean(radii < HOLE * np.median(radii)) < IN_HOLE and sectors.min() >= THINNEST * sectors.mean()
+        if is_ring and not any(_is_harmonic(columns, column) for column in pair if column):
             return pair
     return None
 

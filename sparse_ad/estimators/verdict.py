@@ -13,7 +13,6 @@ from sparse_ad.inputs.rows import some_rows
 
 STRONG = 0.7  # agreement: each view's placing then explains half the variance of another's
 FEW_SAMPLES = 0.01  # of those that shaped the fit
-SAMPLE_ROWS, LOOP_CANDIDATES = 10_000, 4
 
 
 class Finding(NamedTuple):
@@ -53,11 +52,11 @@ def _strength(agreement: Array) -> Iterator[Finding]:
 
 
 def _form(embedding: Array, real: Array) -> Iterator[Finding]:
-    sample = embedding[some_rows(len(embedding), SAMPLE_ROWS)]
+    sample = embedding[some_rows(len(embedding), form.SAMPLE_ROWS)]
     # A loop that is crowded in places would pass for clusters.
     n_clusters = 1 if form.find_loop(sample[:, real[:2]]) else form.count_clusters(sample[:, real])
     parting, rest = real[: n_clusters - 1], real[n_clusters - 1 :]
-    loop = form.find_loop(sample[:, rest[:LOOP_CANDIDATES]])
+    loop = form.find_loop(sample[:, rest])
     lumpy = [] if loop else [column for column in rest if form.is_lumpy(sample[:, column])]
     if lumpy:
         yield Finding(f"{_coordinates(np.r_[parting, lumpy])}: the samples form many clusters.")
@@ -71,7 +70,7 @@ def _form(embedding: Array, real: Array) -> Iterator[Finding]:
 
 
 def _order_of_rows(embedding: Array, columns: Iterable[int]) -> Iterator[Finding]:
-    rows, following, episodes = some_rows(len(embedding), 10 * SAMPLE_ROWS), list[int](), dict[int, str]()
+    rows, following, episodes = some_rows(len(embedding), 10 * form.SAMPLE_ROWS), list[int](), dict[int, str]()
     sample = embedding[rows]
     for column in columns:
         if episode := form.find_episode(sample[:, column]):

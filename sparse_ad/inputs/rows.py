@@ -1,5 +1,6 @@
 """Reading a view in blocks of rows, and checking its values."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ def ascending_order(rows: np.ndarray) -> np.ndarray | None:
 def block_rows(data: Any) -> int:
     width = data.nnz // data.shape[0] if sparse.issparse(data) else data.shape[1]
     return max(1, BLOCK_VALUES // max(width, 1))
+
+
+def in_blocks(block: Callable[[slice], np.ndarray], n: int, size: int, runtime: Runtime) -> np.ndarray:
+    """The ``n`` rows that ``block`` gives, in the runtime's memory. The first comes alone, and so may fill caches."""
+    first = block(slice(0, 1))
+    out = runtime.empty((n, *first.shape[1:]), first.dtype, written_once=True)
+    runtime.blocks(lambda part: np.copyto(out[part], block(part)), n, size)
+    return out
 
 
 def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime: Runtime) -> np.ndarray:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from sparse_ad._version import __version__
 from sparse_ad.estimators.verdict import Finding, findings
+from sparse_ad.inputs.rows import some_rows
 from sparse_ad.report.page import Page
 
 _MOST_PAIRS = 3
 _MOST_LISTED = 10
+_LEAST_SHARE = 0.05  # of a feature's variance, for it to be listed
+_ORDERED = 0.2  # the correlation of a coordinate from one row to the next, beyond chance
+_SWINGS = 20  # of the first coordinate, in a stretch that is short enough to read
 
 
 def write_report(
@@ -24,6 +29,8 @@ def write_report(
     names: Sequence[str] | None = None,
     ids: np.ndarray | None = None,
     streams: Sequence[Any] = (),
+    color: Any = None,
+    color_name: str | None = None,
     test: Any = None,
     warnings: Sequence[str] = (),
     timings: Mapping[str, float] | None = None,
@@ -35,13 +42,17 @@ def write_report(
     path : path
     model : fitted AlternatingDiffusion
     views : list of arrays, optional
-        The fitted views, to show diffusion in. None leaves one out.
+        The fitted views, to list the features that drive the coordinates and to show diffusion in. None leaves one out.
     names : list of str, optional
         What to call the views.
     ids : array of shape (n,), optional
         What to call the samples.
     streams : list of FrameStream or None, optional
         For each view, its frames, to inset around the embedding.
+    color : array of shape (n,), optional
+        A number or a label for each sample, to colour the embedding by. By default, the row number.
+    color_name : str, optional
+        What to call it. By default, the name of a Series.
     test : result of ``common_test(model)``, optional
         By default the test is run. False leaves it out.
     warnings : list of str
@@ -55,7 +66,13 @@ def write_report(
     page.paragraph(f"{n_samples:,} samples in {n_components} coordinates" + f", from {', '.join(names)}" * bool(names))
     page.heading("Findings")
     page.findings([*findings(model, test), *(Finding(text, True) for text in warnings)])
-    _add_plots(page, model, views, [Path(name).name for name in names], streams)
+    titles = _short_names(names)
+    page.heading("Embedding")
+    _add_embedding(page, model, color, color_name or str(getattr(color, "name", None) or "colour"))
+    _add_timeline(page, model)
+    _add_frames(page, model, titles, streams)
+    _add_drivers(page, model, titles, views, streams)
+    _add_diffusion(page, model, titles, views)
     page.heading("Coordinates")
     by_coordinate = enumerate(zip(model.agreement_, model.eigenvalues_, model.support_, strict=True), 1)
     page.table(
@@ -74,6 +91,12 @@ def write_report(
     page.save(path)
 
 
+def _short_names(names: Sequence[str]) -> list[str]:
+    """Without their folders, if that still tells the views apart."""
+    short = [Path(path).name + colon + inner for path, colon, inner in (name.partition(":") for name in names)]
+    return short if len(set(short)) == len(names) else list(names)
+
+
 def _add_excluded(page: Page, model: Any, ids: np.ndarray | None) -> None:
     if not len(rows := np.flatnonzero(model.excluded_)):
         return
@@ -88,30 +111,79 @@ def _add_excluded(page: Page, model: Any, ids: np.ndarray | None) -> None:
     page.table(("Row, from 0" if ids is None else "Sample", "Disagreement"), zip(labels, scores, strict=True))
 
 
-def _add_plots(page: Page, model: Any, views: Sequence[Any], names: Sequence[str], streams: Sequence[Any]) -> None:
+def _add_embedding(page: Page, model: Any, color: Any, color_name: str) -> None:
     from sparse_ad import plot
 
     n_samples, n_components = model.embedding_.shape
     pairs = [(min(first, n_components - 2), min(first + 1, n_components - 1)) for first in range(0, n_components, 2)]
     pairs = pairs[:_MOST_PAIRS]
+    if color is None:
+        color, color_name, remark = np.arange(n_samples), "row", "If the colours run smoothly, they follow row order."
+    else:
+        share = model.explained(color)
+        remark = "" if np.isnan(share) else f"The common coordinates explain {share:.0%} of it."
 
-    def draw_embedding(axes: list[Any]) -> None:
+    def draw(axes: list[Any]) -> None:
         for pair, ax in zip(pairs, axes, strict=False):
-            plot.embedding(model, np.arange(n_samples), components=pair, label="row", ax=ax)
+            plot.embedding(model, color, components=pair, label=color_name, ax=ax)
         plot.spectrum(model, ax=axes[-1])
 
-    def draw_frames(stream: Any, axes: list[Any]) -> None:
-        plot.frames(model, stream, ax=axes[0])
+    page.figure(f"The spectrum, and the samples coloured by {color_name}. {remark}", draw, len(pairs) + 1)
 
-    page.heading("Embedding")
-    caption = (
-        "The samples, coloured by row, and the spectrum. If the colours run smoothly, the embedding follows row order."
+
+def _add_timeline(page: Page, model: Any) -> None:
+    """Only if the order of the rows means something: then each row says much of the next."""
+    from sparse_ad import plot
+
+    coordinates = model.embedding_[:, : 2 * _MOST_PAIRS]
+    rows = some_rows(len(coordinates) - 1, 10_000)
+    now, later = (coordinates[each] - coordinates[rows].mean(axis=0) for each in (rows, rows + 1))
+    if (np.abs(np.mean(now * later, axis=0)) <= (_ORDERED + 3 / np.sqrt(len(rows))) * now.var(axis=0)).all():
+        return
+    swings = np.flatnonzero(np.diff(coordinates[:, 0] > np.median(coordinates[rows, 0])))
+    stretches = [None, *([range(swings[_SWINGS])] if len(swings) > 4 * _SWINGS else [])]
+
+    def draw(axes: list[Any]) -> None:
+        for stretch, ax in zip(stretches, axes, strict=True):
+            plot.timeline(coordinates, rows=stretch, ax=ax)
+
+    page.figure(
+        "The coordinates against the row" + ": all rows, and the first." * len(stretches[1:]), draw, len(stretches)
     )
-    page.figure(caption, draw_embedding, len(pairs) + 1)
+
+
+def _add_frames(page: Page, model: Any, names: Sequence[str], streams: Sequence[Any]) -> None:
+    from sparse_ad import plot
+
+    def draw(name: str, stream: Any, axes: list[Any]) -> None:
+        plot.frames(model, stream, ax=axes[0]).set_title(name, parse_math=False)
+
     for name, stream in zip(names, streams, strict=False):
         if stream is not None:
             caption = f"Frames of {name}. What turns steadily along the embedding is what the views share."
-            page.figure(caption, partial(draw_frames, stream), size=7.5)
+            page.figure(caption, partial(draw, name, stream), size=7.5)
+
+
+def _add_drivers(page: Page, model: Any, names: Sequence[str], views: Sequence[Any], streams: Sequence[Any]) -> None:
+    """Not for streams, whose features are random projections."""
+    lines = []
+    for name, view, stream, features in zip_longest(names, views, streams, model._view_features):
+        if view is not None and stream is None:
+            shares = np.nan_to_num(np.atleast_1d(model.explained(view)))
+            features = getattr(view, "columns", features if features and len(features) == len(shares) else None)
+            for column in np.argsort(-shares, kind="stable")[:_MOST_LISTED]:
+                if shares[column] >= _LEAST_SHARE:
+                    feature = f"column {column + 1}" if features is None else features[column]
+                    lines.append((name, feature, f"{shares[column]:.0%}"))
+    if lines:
+        page.heading("What drives the coordinates")
+        page.paragraph("The features of each view that the common coordinates explain best, on held-out rows.")
+        page.table(("View", "Feature", "Variance explained"), lines)
+
+
+def _add_diffusion(page: Page, model: Any, names: Sequence[str], views: Sequence[Any]) -> None:
+    from sparse_ad import plot
+
     if shown := [position for position, view in enumerate(views) if view is not None]:
         row = int(np.argmin(model.excluded_))
         page.heading("Diffusion from one sample")

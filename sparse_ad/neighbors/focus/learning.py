@@ -1,6 +1,5 @@
 """Learning each view's geometry on a sample, and trusting it as far as held-out rows bear it out."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,10 @@ from sparse_ad.neighbors.focus.units import (
     choose_scalings,
     scaled_geometry,
     scales_to_try,
+    unit_variance,
 )
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.neighbors.graph import Barrier
-from sparse_ad.neighbors.projection import Projection
 from sparse_ad.runtime import Runtime
 
 SAMPLE_ROWS, THOROUGH_ROWS = 7500, 24_000  # the larger sample is taken if the smaller shows nothing in common
@@ -51,6 +50,12 @@ def resident_bytes(n: int, widths: list[int], n_threads: int) -> float:
     return rows * (kept + 12 * sum(sorted(widths)[-n_threads:]))
 
 
+def sample_size(n: int, views: list[tuple[Any, Geometry]]) -> int:
+    """The most of ``n`` rows that may be held at once, as dense points of any of these views."""
+    widest = max(1 if geometry.stays_sparse else data.shape[1] for data, geometry in views)
+    return min(n, max(SCALING_ROWS, SAMPLE_VALUES // widest))
+
+
 def learn_geometries(
     views: list[ViewToFocus], rows: Array, barrier: Barrier, seed: int, runtime: Runtime
 ) -> list[Geometry]:
@@ -58,8 +63,7 @@ def learn_geometries(
     if len(rows) < FEWEST_ROWS:
         return [view.geometry for view in views]
     order = np.argsort([view.seed for view in views], kind="stable")  # by content, so that the listing cannot matter
-    widest = max(1 if view.geometry.stays_sparse else view.data.shape[1] for view in views)
-    most = min(len(rows), max(SCALING_ROWS, SAMPLE_VALUES // widest))
+    most = sample_size(len(rows), [(view.data, view.geometry) for view in views])
     for size in (SAMPLE_ROWS, THOROUGH_ROWS):
         sample = np.sort(np.random.default_rng(seed).choice(len(rows), min(size, most), replace=False))
         learner = _Learner([views[view] for view in order], rows[sample], len(rows), barrier.take(sample), runtime)
@@ -67,12 +71,6 @@ def learn_geometries(
         if not is_blind or size >= most:
             break
     return [geometries[place] for place in np.argsort(order)]
-
-
-def _unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
-    """``matrix``, without its zero columns, scaled to give the features a total variance of one."""
-    matrix = matrix[:, matrix.any(axis=0)]
-    return matrix / np.float32(np.linalg.norm(features @ matrix) / np.sqrt(len(features)) + floor + 1e-30)
 
 
 class _Learner:
@@ -92,7 +90,7 @@ class _Learner:
             range(len(views)),
         )
         self.features = [sample.features for sample in self.samples]
-        self.own = [_unit_variance(sample.features, sample.axes) for sample in self.samples]
+        self.own = [unit_variance(sample.features, sample.axes) for sample in self.samples]
         self.widths = [WIDTH] * len(views)
 
     def _scalings(self, views: list[ViewToFocus], rows: Array, pilot: Pilot) -> list[tuple[str | None, Geometry]]:
@@ -145,7 +143,7 @@ class _Learner:
             gradients = (
                 directions.gradient_directions(rows, graphs[view], functions[view]) if functions else steady[:, :0]
             )
-            return _unit_variance(rows, steady, FAINT), _unit_variance(rows, gradients)
+            return unit_variance(rows, steady, FAINT), unit_variance(rows, gradients)
 
         steady, gradients = zip(*self.runtime.map(learn, range(len(walks))), strict=True)
         return list(steady), list(gradients)
@@ -158,7 +156,7 @@ class _Learner:
             sample.width_for(self.is_held_out, graph) for sample, graph in zip(self.samples, graphs, strict=True)
         ]
         linear = directions.canonical_directions([features[self.training.rows] for features in self.features])
-        linear = [_unit_variance(*pair, FAINT) for pair in zip(self.features, linear, strict=True)]
+        linear = [unit_variance(*pair, FAINT) for pair in zip(self.features, linear, strict=True)]
         trial = self._blend((TRIAL_WEIGHT, linear))
         for _ in range(2 if is_last else 1):
             steady, gradients = self._learn(self.training, trial)
@@ -192,10 +190,7 @@ class _Learner:
         return trimmed
 
     def _projected(self, maps: list[Array]) -> list[Geometry]:
-        return [
-            replace(sample.geometry, projection=Projection(sample.centre, sample.to_features @ matrix))
-            for sample, matrix in zip(self.samples, maps, strict=True)
-        ]
+        return [sample.projecting(matrix) for sample, matrix in zip(self.samples, maps, strict=True)]
 
     def _unlearned(self) -> list[Geometry]:
         """Wide views are cut to their principal components, where the rest is noise. All others stay as they are."""

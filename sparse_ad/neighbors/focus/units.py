@@ -1,6 +1,6 @@
 """A view's sample under one scaling of its features, and the choice among scalings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from sparse_ad.inputs.rows import some_rows
 from sparse_ad.neighbors.focus.directions import leading_axes, principal_axes
 from sparse_ad.neighbors.focus.pilot import Pilot, proven_gain, squared_reach
 from sparse_ad.neighbors.geometry import Geometry
+from sparse_ad.neighbors.projection import Projection
 from sparse_ad.runtime import Runtime
 
 WIDTH = 32  # columns of a focused view
@@ -55,6 +56,12 @@ def scales_to_try(points: Any) -> list[str]:
         return scales
     usual, far = np.quantile(_squared_lengths(points, np.median(points[::4], axis=0)), [0.5, 0.995])
     return scales + ["rank"] * bool(far > UNEVEN**2 * usual)
+
+
+def unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
+    """``matrix``, without its zero columns, scaled to give the features a total variance of one."""
+    matrix = matrix[:, matrix.any(axis=0)]
+    return matrix / np.float32(np.linalg.norm(features @ matrix) / np.sqrt(len(features)) + floor + 1e-30)
 
 
 class _Taming(NamedTuple):
@@ -121,6 +128,10 @@ class ScaledSample:
         centre, to_features = np.zeros(n_columns), np.zeros((n_columns, basis.shape[1]), np.float32)
         centre[used], to_features[used] = taming.middle + taming.radius * mean.astype(np.float64), basis / taming.radius
         return cls(scale, geometry, centre, to_features, features, axes)
+
+    def projecting(self, matrix: Array) -> Geometry:
+        """The geometry whose points are ``features @ matrix``."""
+        return replace(self.geometry, projection=Projection(self.centre, self.to_features @ matrix))
 
     def leading(self) -> Array:
         return self.features @ self.axes[:, :WIDTH]
