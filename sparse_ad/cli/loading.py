@@ -1,46 +1,22 @@
 """From a command's sources and options to aligned views."""
 
-import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
-from sparse_ad.cli.options import job_settings, per_view
-from sparse_ad.errors import DataWarning
-from sparse_ad.inputs.staging import Unread
-from sparse_ad.io import LoadedView, TableOptions, open_source
+import numpy as np
+
+from sparse_ad.cli.options import per_view
+from sparse_ad.cli.pairing import Source, SourcePairing, finds_offsets
+from sparse_ad.errors import require
+from sparse_ad.io import LoadedView, TableOptions, open_source, read_labels
 from sparse_ad.io.annotated import is_annotated, modalities
 from sparse_ad.io.destination import Destination
-from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
+from sparse_ad.io.frames import FrameProjection, FrameStream
 from sparse_ad.io.frames.source import FrameSource
 from sparse_ad.io.location import Location
 
-_FRAME_OPTIONS = ("project", "crop", "grey", "resize", "offset", "stride", "frames")
-
-
-@dataclass
-class Source:
-    """A view's source once it is open: a table, or a stream that is yet to be decoded."""
-
-    content: LoadedView | FrameStream
-    projection: FrameProjection | None = None
-
-    def outline(self) -> Any:
-        """Stands for the view's data in a plan, without decoding the stream."""
-        if isinstance(self.content, LoadedView):
-            return self.content.data
-        assert self.projection is not None and self.content.length is not None
-        width = self.projection.n_components or next(self.content.read(self.projection.options)).size
-        return Unread((self.content.length, width))
-
-    def load(self, arguments: Namespace) -> LoadedView:
-        if isinstance(self.content, LoadedView):
-            return self.content
-        if self.projection is None:
-            raise ValueError(f"{self.content.name} holds frames, but the model has no projection for that view")
-        rows = self.projection.transform(self.content, **job_settings(arguments))
-        return LoadedView(self.content.name, rows)
+_FRAME_OPTIONS = ("project", "crop", "grey", "resize", "stride", "frames")
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -52,6 +28,7 @@ def expand(names: Sequence[str]) -> list[str]:
 
 def destination(arguments: Namespace, names: Sequence[str | None]) -> Destination:
     """The checked output of a command that reads ``names``."""
+    names = [*names, *(arguments.times or ())]
     locations = [Location.parse(name) for name in names if name and name != "-"]
     for location in locations:
         is_output = arguments.output.exists() and location.path.exists() and arguments.output.samefile(location.path)
@@ -70,6 +47,20 @@ def new_projections(arguments: Namespace, n_views: int) -> list[FrameProjection]
     ]
 
 
+def _read_times(name: str | None, options: TableOptions) -> np.ndarray | None:
+    if name is None:
+        return None
+    cells = read_labels(name, replace(options, drop_columns=(), id_column="none", transpose=None)).data[:, 0]
+    try:
+        return cells if cells.dtype.kind in "mM" else cells.astype(np.float64)
+    except ValueError:
+        dates = require("pandas", "tables").to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
+        if dates.hasnans:
+            wrong = cells[dates.isna().argmax()]
+            raise ValueError(f"{name} must hold seconds, or dates as in 2024-04-07 13:00:00.2, not {wrong!r}") from None
+        return dates.tz_localize(None).to_numpy()
+
+
 def open_sources(
     names: Sequence[str],
     arguments: Namespace,
@@ -77,36 +68,35 @@ def open_sources(
     projections: Sequence[FrameProjection | None],
 ) -> dict[int, Source]:
     """Open every source but ``-``, by its position, and check what can be checked without decoding a frame."""
-    offsets, strides = per_view(arguments, "offset", len(names), 0), per_view(arguments, "stride", len(names), 1)
+    offsets = [0] * len(names) if finds_offsets(arguments) else per_view(arguments, "offset", len(names), 0)
+    strides, time_names = per_view(arguments, "stride", len(names), 1), per_view(arguments, "times", len(names))
     sources = {}
-    for position, name in enumerate(names):
+    for at, name in enumerate(names):
         if name == "-":
             continue
-        content = open_source(name, options[position])
+        content, times = open_source(name, options[at]), _read_times(time_names[at], options[at])
         if isinstance(content, FrameSource):
-            stream = FrameStream(content, offsets[position], strides[position], arguments.frames)
-            sources[position] = Source(stream, projections[position])
-        elif offsets[position] or strides[position] > 1:
-            raise ValueError(f"--offset and --stride are for image streams, and {name} is a table: give one per view")
+            if projections[at] is None:
+                raise ValueError(f"{name} holds frames, but the model has no projection for that view")
+            stream = FrameStream(content, offsets[at], strides[at], arguments.frames, times)
+            sources[at] = Source(stream, projections[at])
+        elif strides[at] > 1:
+            raise ValueError(f"--stride is for image streams, and {name} is a table: give one value for each view")
+        elif offsets[at] and offsets[at] >= len(content):
+            raise ValueError(f"{name} has {len(content)} rows, so --offset {offsets[at]} leaves none")
         else:
-            sources[position] = Source(content)
-    contents = [source.content for source in sources.values()]
-    streams = [content for content in contents if isinstance(content, FrameStream)]
-    if not streams and (given := [name for name in _FRAME_OPTIONS if getattr(arguments, name, None)]):
+            sources[at] = Source(content, None, offsets[at], times)
+    pairing = SourcePairing(list(sources.values()), arguments)
+    if not pairing.streams and (given := [name for name in _FRAME_OPTIONS if getattr(arguments, name, None)]):
         raise ValueError(f"--{given[0]} is for image streams, and these are tables; frames need (n, height, width)")
-    check_aligned(streams, arguments.ignore_gaps)
-    for stream in streams[:1]:
-        for table in contents:
-            if isinstance(table, LoadedView) and len(table) != stream.length:
-                raise ValueError(f"{stream.name} gives {stream.length} frames and {table.name} has {len(table)} rows")
-        if len(streams) == 1 and not arguments.ignore_gaps and (gaps := stream.gaps()):
-            where = stream.source.label(stream.indices[gaps[0]])
-            warnings.warn(f"frames seem to be missing just before {where}", DataWarning, stacklevel=1)
     return sources
 
 
 def load_paired(
     sources: Sequence[Source], arguments: Namespace, labels: Sequence[LoadedView] = ()
 ) -> tuple[list[LoadedView], list[str]]:
-    """The paired rows of the sources and then of ``labels``, and what to tell the user about the pairing."""
-    return [*(source.load(arguments) for source in sources), *labels], []
+    """The paired rows of the sources and then of ``labels``, and what to tell the user about the pairing.
+
+    Each stream's ``content`` becomes its paired frames.
+    """
+    return SourcePairing(sources, arguments).load(labels)

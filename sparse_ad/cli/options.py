@@ -53,6 +53,15 @@ def each(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: [parse(part.strip()) for part in text.split(",")]
 
 
+def _offsets(text: str) -> list[int] | str:
+    parse = whole_number(0, "auto") if "," not in text else whole_number(0)
+    return "auto" if (offsets := each(parse)(text)) == ["auto"] else offsets
+
+
+def _time_sources(text: str) -> list[str | None]:
+    return [None if name.lower() == "none" else name for name in ([text] if Path(text).exists() else text.split(","))]
+
+
 def per_view(arguments: argparse.Namespace, name: str, n_views: int, default: Any = None) -> list[Any]:
     """An option's value for each view, from one value or one for each."""
     values = getattr(arguments, name) or [default]
@@ -77,11 +86,11 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--drop-columns", type=each(str), default=[], metavar="NAMES", help="columns that are not features")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, . or ,")
     add("--transpose", type=each(one_of("yes", "no")), metavar="yes|no", help="whether the samples are the columns")
-    add("--by-position", action="store_true", help="pair rows in file order, whatever their ids")
+    add("--by-position", action="store_true", help="pair rows in file order, whatever their ids or times")
     add("--allow-missing", action="store_true", help="keep samples that lack a view: an absent id or an empty row")
 
 
-def add_frame_options(parser: argparse.ArgumentParser, projection: bool = True) -> None:
+def add_frame_options(parser: argparse.ArgumentParser, projection: bool = True, pairing: bool = True) -> None:
     add = parser.add_argument_group("image streams").add_argument
     if projection:
         add(
@@ -91,10 +100,16 @@ def add_frame_options(parser: argparse.ArgumentParser, projection: bool = True) 
         add("--crop", type=_pixels(crop), action="append", metavar=crop, help="once for all views, or once for each")
         add("--grey", "--gray", action="store_true", help="keep only the brightness")
         add("--resize", type=each(_pixels(size)), metavar=size, help="shrink each frame, after the crop")
-    add("--offset", type=each(whole_number(0)), metavar="N", help="frames to skip at the start")
+    if pairing:
+        add("--offset", type=_offsets, metavar="N|auto", help="frames or rows to skip at the start; auto finds them")
+        help = "each frame's or row's time in seconds, or its date; one source for each view, or none"
+        add("--times", type=_time_sources, action="extend", metavar="SOURCE", help=help)
+    else:
+        add("--offset", type=each(whole_number(0)), metavar="N", help="frames to skip at the start")
+        parser.set_defaults(times=None)
     add("--stride", type=each(whole_number(1)), metavar="N", help="keep every Nth frame")
     add("--frames", type=whole_number(1), metavar="N", help="keep this many frames")
-    add("--ignore-gaps", action="store_true", help="accept file numbers or timestamps that skip")
+    add("--ignore-gaps", action="store_true", help="pair frames by position, though their numbers or times skip")
 
 
 def add_job_options(parser: argparse.ArgumentParser, dry_run: bool = True) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sparse_ad.datasets.manifolds import TURN, Scene
 
@@ -37,6 +38,7 @@ _RABBIT: list[Ball] = [
 ]
 _BACKGROUND = (25, 28, 36)
 _POSES = 120
+_SPEEDS = np.array([-0.8, 1.1, 0.65])  # turns a second, on average
 
 
 def _render_poses(figure: list[Ball], size: int) -> np.ndarray:
@@ -70,7 +72,23 @@ def _film(figure: list[Ball], angles: np.ndarray, size: int) -> np.ndarray:
     return frames
 
 
-def two_cameras(n: int = 4000, seed: int = 0, size: int = 32, turns: Sequence[float] | None = None) -> Scene:
+def _irregular_angles(times: Sequence[ArrayLike], rng: np.random.Generator) -> list[np.ndarray]:
+    """For each camera, the three figures' angles. Every second, each figure heads for a new speed."""
+    from scipy.interpolate import make_interp_spline
+
+    seconds = np.arange(int(max(np.max(each) for each in times)) + 2)
+    speeds = _SPEEDS * rng.uniform(0.3, 1.7, (len(seconds), 3))
+    start, angles = rng.random(3), make_interp_spline(seconds, speeds, k=1).antiderivative()
+    return [(start + angles(each)).T % 1 for each in times]
+
+
+def two_cameras(
+    n: int = 4000,
+    seed: int = 0,
+    size: int = 32,
+    turns: Sequence[float] | None = None,
+    times: Sequence[ArrayLike] | None = None,
+) -> Scene:
     """Rendered frames of two cameras that both see a small dog, and each a larger figure of its own.
 
     Camera 1 sees a parrot and the dog, and camera 2 the dog and a rabbit. All three stand on turntables.
@@ -84,6 +102,9 @@ def two_cameras(n: int = 4000, seed: int = 0, size: int = 32, turns: Sequence[fl
         Turns that the parrot, the dog and the rabbit make over the ``n`` frames, such as
         ``(-310.3, 450.2, 269.7)``. With whole numbers the frames repeat. By default each frame
         has independent random angles.
+    times : two arrays, optional
+        The seconds, from 0, at which each camera takes a frame, in place of ``n`` and ``turns``. The figures then
+        turn at irregular speeds of about one turn a second, and ``x`` belongs to the first camera's frames.
 
     Returns
     -------
@@ -92,13 +113,16 @@ def two_cameras(n: int = 4000, seed: int = 0, size: int = 32, turns: Sequence[fl
         The dog's angle, in turns.
     """
     rng = np.random.default_rng(seed)
-    if turns is None:
-        angles = rng.random((3, n))
+    if times is not None:
+        if turns is not None or len(times) != 2 or min(np.min(each) for each in times) < 0:
+            raise ValueError("times needs the seconds, from 0, of each of two cameras, and does not go with turns")
+        first, second = _irregular_angles(times, rng)
+    elif turns is None:
+        first = second = rng.random((3, n))
     elif len(turns) == 3:
-        angles = (rng.random((3, 1)) + np.outer(turns, np.arange(n) / n)) % 1
+        first = second = (rng.random((3, 1)) + np.outer(turns, np.arange(n) / n)) % 1
     else:
         raise ValueError(f"turns needs one number for each of the three figures, not {turns!r}")
-    parrot, dog, rabbit = (_film(*shot, size) for shot in zip((_PARROT, _DOG, _RABBIT), angles, strict=True))
     # The second camera sees the dog from another side, so the two pictures of it differ.
-    dog_from_aside = _film(_DOG, (angles[1] + 0.3) % 1, size)
-    return [np.concatenate([parrot, dog], axis=2), np.concatenate([dog_from_aside, rabbit], axis=2)], angles[1]
+    shots = [(_PARROT, first[0]), (_DOG, first[1])], [(_DOG, (second[1] + 0.3) % 1), (_RABBIT, second[2])]
+    return [np.concatenate([_film(*shot, size) for shot in both], axis=2) for both in shots], first[1]

@@ -169,16 +169,26 @@ class FrameProjection:
         self.frame_shape = tuple(state["frame_shape"])
         return state["rows"]
 
+    def width(self, stream: FrameStream) -> int:
+        """The columns that the stream's table will have."""
+        return self.n_components or next(stream.read(self.options)).size
+
+    def decoding_bytes(self, stream: FrameStream, n_threads: int) -> int:
+        """The most that projecting the stream holds, besides the table."""
+        return self._held_bytes(stream, next(stream.read(self.options)), n_threads)
+
+    def _held_bytes(self, stream: FrameStream, first: np.ndarray, n_threads: int) -> int:
+        each = stream.source.held_bytes(stream.frame_bytes) + 2**22
+        return _n_parts(stream, n_threads) * each
+
     def _rows(self, stream: FrameStream, runtime: Runtime) -> np.ndarray:
         # Once glibc has freed a block this large, it reuses a frame's memory rather than return it to the kernel.
         np.empty(30 * 2**20, np.uint8)
         frames = stream.read(self.options)
         first = next(frames)
         project, width = self._projector(first, stream), self.n_components or first.size
-        n_parts = min(runtime.n_threads, _MOST_DECODERS) if stream.source.seekable else 1
-        runtime.reserve(
-            n_parts * (stream.source.held_bytes(stream.frame_bytes) + 2**22), 4 * (stream.length or 0) * width
-        )
+        n_parts = _n_parts(stream, runtime.n_threads)
+        runtime.reserve(self._held_bytes(stream, first, runtime.n_threads), 4 * (stream.length or 0) * width)
         if stream.length is None:
             batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
             return np.concatenate(list(batches))
@@ -214,6 +224,10 @@ class FrameProjection:
             return _flatten
         compiled = (stream.length or 0) * first.size >= _WORTH_COMPILING
         return _Matrix(first.size, self.n_components, self.seed, compiled).project
+
+
+def _n_parts(stream: FrameStream, n_threads: int) -> int:
+    return min(n_threads, _MOST_DECODERS) if stream.source.seekable else 1
 
 
 def _project_on_worker(stream: FrameStream, projection: FrameProjection) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparse_ad.errors import Message, Parameter, use
+from sparse_ad.errors import Message, use
 from sparse_ad.io.frames.opening import open_frames
 from sparse_ad.io.frames.options import FrameOptions
 from sparse_ad.io.frames.source import ArrayFrames, FrameSource, Indices, IteratorFrames
@@ -142,12 +142,9 @@ def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> 
                 Message(
                     f"{first.name} gives {first.length} frames and {stream.name} gives {stream.length}",
                     remedies=[
-                        [
-                            "line up their starts with ",
-                            Parameter("offset"),
-                            " and take the same number from each with ",
-                            Parameter("n_frames"),
-                        ]
+                        use("offset", "auto", "if one starts later"),
+                        use("times", ..., "if their rates differ or frames were dropped"),
+                        use("n_frames", min(len(first.indices), len(stream.indices)), "if one only stops later"),
                     ],
                 )
             )
@@ -157,8 +154,7 @@ def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> 
             raise ValueError(
                 Message(
                     f"frames are missing just before {broken.source.label(broken.indices[row])}, going by file "
-                    "numbers or "
-                    "timestamps, and not in the other stream",
-                    remedies=[["restore them"], use("ignore_gaps", True, "if the frames do pair up")],
+                    "numbers or timestamps, and not in the other stream",
+                    remedies=[["restore them"], use("times"), use("ignore_gaps", True, "if the frames do pair up")],
                 )
             )

@@ -1,0 +1,170 @@
+"""The lag at which two series agree, if one stands out.
+
+Plain correlation misleads: any two smooth series agree well at some lag, and a rhythm or a drift agrees at many.
+So each series is first given a flat spectrum, and their squared canonical correlations are summed at every lag.
+The best lag must beat chance, beat every other lag, and hold in many stretches of time. A slow variable under
+noise shows only at low frequencies, so narrower bands are tried in turn.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import fft
+
+from sparse_ad.runtime import Runtime
+
+LEAST_OVERLAP = 0.25  # of the shorter series
+FEWEST_FREQUENCIES = 48
+HEIGHT, MARGIN, STEADINESS = 6.0, 1.7, 5.0  # the least of each, for a peak to stand out
+_PEAK_WIDTH, _EDGE = 6, 4  # in a band's own rows, which are longer the narrower it is
+_NARROWING = 4
+_FREQUENCIES_PER_COLUMN = 16
+_LANDMARKS = 24
+_STRETCHES = 32
+_TINY = np.float32(1e-30)
+
+
+class Series(NamedTuple):
+    """Rows at a regular rate."""
+
+    values: Array  # float32, with no mean
+    is_seen: Array  # false for the rows that only fill a gap
+
+
+class Peak(NamedTuple):
+    """The best lag in one band."""
+
+    lag: float  # rows of the first series before the second begins
+    blur: int  # rows that the band cannot tell apart
+    height: float  # in standard deviations of the other lags
+    margin: float  # its excess over the usual lag, over that of its best rival
+    steadiness: float  # in standard deviations, how alike the agreement is in separate stretches of time
+
+    @property
+    def stands_out(self) -> bool:
+        return self.height >= HEIGHT and self.margin >= MARGIN and self.steadiness >= STEADINESS
+
+
+def principal_axes(values: Array) -> tuple[Array, Array]:
+    """The sums of squares and the axes, largest first."""
+    squares, axes = np.linalg.eigh((values.T @ values).astype(np.float64))
+    return abs(squares[::-1]).astype(np.float32), axes[:, ::-1].astype(np.float32)
+
+
+def _nearness_to_landmarks(values: Array, count: int, rng: np.random.Generator) -> Array:
+    """Features that can show a common variable of which neither series is a linear function."""
+    landmarks = values[rng.choice(len(values), count)]
+    squares = abs(np.vecdot(values, values)[:, None] - 2 * values @ landmarks.T + np.vecdot(landmarks, landmarks))
+    nearness = np.exp(-squares / np.float32(np.quantile(squares, 0.2) + 1e-3 * squares.mean() + _TINY))
+    return nearness - nearness.mean(axis=0)
+
+
+def _spectrum(values: Array, rng: np.random.Generator) -> Array:
+    # Without a little noise, a smooth series would hold at high frequencies only the echo of its two ends.
+    noise = rng.standard_normal(values.shape, np.float32) * np.float32(1e-3 * values.std() or 1)
+    return fft.dct(values + noise, axis=0, norm="ortho")
+
+
+def _flattened(spectrum: Array) -> Array:
+    """Each frequency over the size of those around it. Dividing by its own would give each event false echoes."""
+    at = np.arange(len(spectrum))
+    low, high = np.maximum(at - 6 - at // 5, 0), np.minimum(at + 7 + at // 5, len(at))
+    above = np.r_[np.cumsum(np.vecdot(spectrum, spectrum)[::-1], dtype=np.float64)[::-1], 0]
+    return spectrum / np.sqrt((above[low] - above[high]) / (high - low) + _TINY).astype(np.float32)[:, None]
+
+
+def _whitened(spectrum: Array, is_seen: Array, blur: int, step: int) -> Array:
+    """Every ``step``-th row of the lowest ``1 / blur`` of the band, with flat spectra and uncorrelated columns."""
+    band = _flattened(spectrum[: len(spectrum) // blur])
+    band[0] = 0
+    for _ in range(2):
+        squares, axes = principal_axes(band)
+        scaled = axes / np.sqrt(squares + 1e-3 * squares.mean() + _TINY)
+        band = _flattened(band @ scaled[:, : len(band) // _FREQUENCIES_PER_COLUMN])
+    # Slow directions are parted from fast ones, so that each can be flattened by itself.
+    band = band @ principal_axes(band / np.arange(1, len(band) + 1, dtype=np.float32)[:, None] ** 0.25)[1]
+    band = np.hstack([_flattened(column[:, None]) for column in band.T])
+    band *= np.minimum(1, np.linspace(4, 0, len(band), dtype=np.float32))[:, None]  # a sharp end would ring
+    rows = fft.idct(band, n=len(spectrum), axis=0, norm="ortho")[::step] * is_seen[::step, None]
+    rows[: _EDGE * blur // step] = rows[-_EDGE * blur // step :] = 0
+    return rows
+
+
+def _tamed(rows: Array) -> Array:
+    """A few wild rows, such as cuts or a video's key frames, must not outweigh the rest."""
+    sizes = np.sqrt(np.vecdot(rows, rows))
+    return rows / np.maximum(sizes, sizes.mean() + _TINY)[:, None]
+
+
+def _agreement(first: Array, second: Array, runtime: Runtime) -> tuple[Array, Array]:
+    """The lags with enough overlap, and at each the squared cross-products over what chance would give."""
+    size = fft.next_fast_len(len(first) + len(second), real=True)
+    theirs = fft.rfft(second.T, size).conj()
+
+    def squares(column: Array) -> Array:
+        products = fft.irfft(fft.rfft(column, size) * theirs, size)
+        return np.einsum("ij,ij->j", products, products)
+
+    total = np.zeros(size)
+    for start in range(0, first.shape[1], 2):  # two at a time, so that memory does not grow with the threads
+        total += sum(runtime.map(squares, first.T[start : start + 2]))
+    energies = [fft.rfft(np.vecdot(rows, rows).astype(np.float64), size) for rows in (first, second)]
+    chance = fft.irfft(energies[0] * energies[1].conj(), size)
+    lags = np.arange(1 - len(second), len(first))
+    overlap = np.minimum(len(first), len(second) + lags) - np.maximum(lags, 0)
+    lags = lags[overlap >= LEAST_OVERLAP * min(len(first), len(second))]
+    return lags, total[lags] / (np.maximum(chance[lags], 0.05 * chance.max()) + _TINY)
+
+
+def _steadiness(first: Array, second: Array, lag: int) -> float:
+    """Any two series with one event each agree at some lag, but then in only one stretch of time."""
+    first, second = first[max(lag, 0) :], second[max(-lag, 0) :]
+    bounds = np.linspace(0, min(len(first), len(second)), _STRETCHES + 1).astype(int)
+    products = np.array([(first[start:stop].T @ second[start:stop]).ravel() for start, stop in pairwise(bounds)])
+    likeness = np.triu(products @ products.T, 2).astype(np.float64)  # adjacent stretches may share an event
+    return likeness.sum() / (np.linalg.norm(likeness) + _TINY)
+
+
+def _peak(spectra: Sequence[Array], both: Sequence[Series], blur: int, runtime: Runtime) -> Peak:
+    step = max(1, blur // _NARROWING)
+    first, second = (_whitened(own, series.is_seen, blur, step) for own, series in zip(spectra, both, strict=True))
+    lags, scores = _agreement(_tamed(first), _tamed(second), runtime)
+    best, usual = int(np.argmax(scores)), np.median(scores)
+    roots = np.cbrt(scores) - np.cbrt(usual)  # of a sum of squares, nearly normal
+    height = roots[best] / (1.4826 * np.median(abs(roots)) + _TINY)
+    rival = scores[abs(lags - lags[best]) > _PEAK_WIDTH * blur // step].max()
+    lag = float(lags[best])
+    if 0 < best < len(lags) - 1:  # the top of a parabola, since cameras do not start a whole frame apart
+        before, top, after = scores[best - 1 : best + 2]
+        lag += 0.5 * (before - after) / (before - 2 * top + after - _TINY)
+    margin = (scores[best] - usual) / (rival - usual + _TINY)
+    return Peak(lag * step, blur, height, margin, _steadiness(first, second, lags[best]))
+
+
+def peaks(both: Sequence[Series], width: int, runtime: Runtime) -> Iterator[Peak]:
+    """The best lag in each band, sharpest first: of the series, and then of up to ``width`` nonlinear features."""
+    for is_linear in True, False:
+        spectra = []
+        for seed, (values, _) in enumerate(both):
+            rng = np.random.default_rng(seed)
+            spectra.append(
+                _spectrum(values if is_linear else _nearness_to_landmarks(values, min(width, _LANDMARKS), rng), rng)
+            )
+        blur = 1
+        while min(map(len, spectra)) // blur >= FEWEST_FREQUENCIES:
+            yield _peak(spectra, both, blur, runtime)
+            blur *= _NARROWING
+
+
+def find_lag(both: Sequence[Series], width: int, runtime: Runtime) -> Peak | None:
+    """The first peak that stands out."""
+    tried: list[Peak] = []
+    for peak in peaks(both, width, runtime):
+        tried.append(peak)
+        if peak.stands_out:  # a sharper band that was not sure by itself may still have pointed at the same lag
+            sharpest = next(other for other in tried if abs(other.lag - peak.lag) <= 2 * peak.blur)
+            return peak._replace(lag=sharpest.lag)
+    return None

@@ -1,0 +1,248 @@
+"""Cameras that start apart, differ in rate or drop frames. Each frame's pixels tell the moment that it shows."""
+
+import shlex
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from films import write_video
+from PIL import Image
+
+from sparse_ad import FrameProjection, FrameStream, datasets, load
+from sparse_ad.cli import build_parser, loading, main
+from sparse_ad.cli.table_reading import table_options
+from sparse_ad.io import read_labels
+from sparse_ad.io.frames.dates import times_in_names
+from sparse_ad.io.pairing import find_offset, pair_streams
+
+START = datetime(2024, 4, 7, 12, 59, 58, 500)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        assert main([*shlex.split(command), "--quiet"]) == status
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def clock_frames(seconds):
+    """Red and green spell the milliseconds, and blue is a noise that goes with the moment."""
+    thousandths = np.rint(1000 * np.asarray(seconds)).astype(int)
+    blue = np.random.default_rng(0).integers(0, 256, (9000, 2, 2))[np.rint(30 * np.asarray(seconds)).astype(int)]
+    digits = [np.broadcast_to(digit[:, None, None], blue.shape) for digit in divmod(thousandths, 256)]
+    return np.stack([*digits, blue], axis=3).astype(np.uint8)
+
+
+def moments(rows):
+    return (256 * rows[:, 0] + rows[:, 1]) / 1000
+
+
+def clock_video(name, ticks, rate=30, late=0.0):
+    return write_video(name, clock_frames(ticks / rate + late), "ffv1", "bgr0", times=ticks, rate=rate)
+
+
+def clock_folder(name, seconds, wrong_by=0):
+    Path(name).mkdir()
+    for frame, second in zip(clock_frames(seconds), seconds, strict=True):
+        Image.fromarray(frame).save(f"{name}/cam_{START + timedelta(seconds=second + wrong_by):%Y%m%d_%H%M%S.%f}.png")
+    return name
+
+
+def surviving(n, share, seed):
+    return np.flatnonzero(np.r_[True, np.random.default_rng(seed).random(n - 1) >= share])
+
+
+def pixels_of(*streams, **options):
+    return pair_streams(streams, [FrameProjection(None) for _ in streams], **options)
+
+
+def paired_by(command):
+    """The views, and the groups if there are any, that `embed` would fit."""
+    arguments = build_parser().parse_args(["embed", *shlex.split(command), "-o", "out.csv", "--quiet"])
+    n_views = len(arguments.views)
+    projections = [FrameProjection(None) for _ in range(n_views)]
+    sources = loading.open_sources(arguments.views, arguments, table_options(arguments, n_views), projections)
+    labels = [read_labels(arguments.groups)] if arguments.groups else []
+    return loading.load_paired(list(sources.values()), arguments, labels)
+
+
+@pytest.mark.parametrize("rate", [25, 29.83, 60])
+def test_the_slowest_sets_the_rows(rate):
+    paired = pixels_of(clock_video("a.mkv", np.arange(301)), clock_video("b.mkv", np.arange(int(10 * rate) + 1), rate))
+    first, second = map(moments, paired.views)
+    assert len(first) == int(10 * min(rate, 30)) + 1
+    assert abs(first - second).max() < 0.5 / max(rate, 30) + 0.002
+    np.testing.assert_allclose(paired.streams[0].indices / 30, first, atol=0.001)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.55])
+@pytest.mark.parametrize("kind", ["videos", "folders", "one of each"])
+def test_exactly_the_moments_that_both_kept(share, kind):
+    ticks = [surviving(300, share, seed) for seed in (0, 1)]
+    first = clock_folder("a", ticks[0] / 30) if kind == "folders" else clock_video("a.mkv", ticks[0])
+    second = clock_video("b.mkv", ticks[1]) if kind == "videos" else clock_folder("b", ticks[1] / 30)
+    paired, both = pixels_of(first, second), np.intersect1d(*ticks)
+    for view in paired.views:
+        np.testing.assert_allclose(moments(view), both / 30, atol=0.001)
+    assert f"{len(both)} of the " in paired.summary and "with no partner near enough" in paired.summary
+
+
+def test_jitter_and_half_a_frame_between_the_cameras():
+    jitter = np.random.default_rng(0).uniform(0, 0.002, (2, 200))
+    ticks = np.arange(200) / 30
+    paired = pixels_of(clock_folder("a", ticks + jitter[0]), clock_folder("b", ticks + 1 / 60 + jitter[1]))
+    first, second = map(moments, paired.views)
+    assert len(first) >= 198 and abs(first - second).max() < 0.02 and (np.diff(second) > 0).all()
+
+
+def test_dates_keep_their_clock_and_a_video_starts_after_its_offset():
+    ticks = np.arange(100)
+    folders = FrameStream(clock_folder("a", ticks / 30), offset=3), clock_folder("b", ticks[7:] / 30)
+    videos = FrameStream(clock_video("a.mkv", ticks), offset=7), clock_video("b.mkv", ticks[:93], late=7 / 30)
+    for streams in folders, videos:
+        for view in pixels_of(*streams).views:
+            np.testing.assert_allclose(moments(view), ticks[7:] / 30, atol=0.001)
+
+
+def test_a_stride_thins_the_moments_but_not_the_choice_of_frames():
+    videos = clock_video("a.mkv", np.arange(300)), clock_video("b.mkv", np.arange(250), 25)
+    first, second = map(moments, pixels_of(*(FrameStream(video, stride=7) for video in videos)).views)
+    assert len(first) >= 35 and abs(first - second).max() < 1 / 60
+
+
+def test_clocks_that_are_an_hour_apart():
+    ticks = np.arange(400)
+    folders = clock_folder("a", ticks / 30), clock_folder("b", ticks[23:] / 30, wrong_by=3600)
+    with pytest.raises(ValueError, match="no moment in common: use offset='auto'"):
+        pixels_of(*folders)
+    np.testing.assert_array_equal(*pixels_of(*folders, offset="auto").views)
+    assert find_offset(*folders[::-1]) == -23
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "cam_{:%Y%m%d_%H%M%S.%f}.png",
+        "{:%Y-%m-%dT%H-%M-%S_%f}Z.jpg",
+        "{:%Y%m%d%H%M%S%f}.png",
+        "cam2_{1}_{0:%Y-%m-%d %H.%M.%S.%f}.png",
+        "{2}.png",
+        "{3}.png",
+    ],
+)
+def test_dates_in_names(form):
+    dates = [START + timedelta(seconds=tick / 30) for tick in range(99)]
+    seconds = [(date - datetime(1970, 1, 1)).total_seconds() for date in dates]
+    names = [form.format(dates[at], at, second, int(second * 1e9)) for at, second in enumerate(seconds)]
+    np.testing.assert_allclose(times_in_names(names), seconds, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{1:06}.png",
+        "{1:010}.png",
+        "20240407_{1:06}.png",
+        "run_20240407_130000_{1:06}.png",
+        "run_20240407_130000.{1:04}.png",
+        "{0:%Y%m%d_%H%M%S}_{1:04}.png",
+        "{0:%Y%m%d_%H%M%S}_{2:03}.png",
+        "{0:%Y%m%d%H%M%S}-{2:02}.png",
+        "1712494800_{1:06}.png",
+    ],
+)
+def test_a_counter_is_no_time(form):
+    names = [form.format(START + timedelta(seconds=tick / 30), tick, tick % 30) for tick in surviving(200, 0.3, 0)]
+    assert times_in_names(names) is None
+
+
+@pytest.mark.parametrize("form", ["number", "date"])
+def test_times_from_files_pair_an_array_with_a_faster_table(form):
+    seconds = {"a": 1.7e9 + surviving(200, 0.3, 0) / 30, "b": 1.7e9 + 1 + np.arange(900) / 100}
+    np.save("a.npy", clock_frames(seconds["a"] - 1.7e9))
+    stamps = {name: own if form == "number" else pd.to_datetime(own, unit="s") for name, own in seconds.items()}
+    pd.Series(stamps["a"]).to_csv("a.csv", index=False, header=False, date_format="%Y-%m-%dT%H:%M:%S.%f")
+    pd.DataFrame({"time": stamps["b"], "x": seconds["b"] - 1.7e9, "y": 0.5}).to_csv("b.csv", index=False)
+    for times in "--times a.csv,b.csv:time", "--times a.csv --times b.csv:time":
+        (frames, table), _ = paired_by(f"a.npy b.csv {times}")
+        assert len(frames) == np.count_nonzero(seconds["a"] >= 1.7e9 + 1)
+        np.testing.assert_allclose(moments(frames.data), table.data[:, 0], atol=0.006)
+    with pytest.raises(ValueError, match=r"a\.npy has no times"):
+        paired_by("a.npy b.csv --times none,b.csv:time")
+    with pytest.raises(ValueError, match=r"b\.csv needs 900 times"):
+        paired_by("a.npy b.csv --times a.csv")
+
+
+@pytest.mark.parametrize("one_row_for", ["each stored frame", "each taken frame", "the second's frames", "each pair"])
+def test_a_table_and_groups_lose_the_same_rows(one_row_for):
+    ticks = [np.union1d(surviving(200, share, 0 if share < 0.2 else 1), range(6)) for share in (0.1, 0.3)]
+    clock_video("a.mkv", ticks[0]), clock_video("b.mkv", ticks[1][5:] - 5, late=5 / 30)
+    both = np.intersect1d(*ticks)[5:]
+    rows = {"each stored frame": ticks[0], "each taken frame": ticks[0][5:], "each pair": both}
+    pd.DataFrame({"x": rows.get(one_row_for, ticks[1][5:]) + 0.5}).to_csv("t.csv", index=False)
+    np.save("groups.npy", rows.get(one_row_for, ticks[1][5:]))
+    (first, _, table, groups), _ = paired_by("a.mkv b.mkv t.csv --offset 5,0,0 --groups groups.npy")
+    np.testing.assert_array_equal(table.data[:, 0], both + 0.5)
+    np.testing.assert_array_equal(groups.data[:, 0], both)
+    np.testing.assert_array_equal(ticks[0][first.ids], both)
+
+
+def test_position_can_be_asked_for():
+    clock_video("a.mkv", np.arange(90)), clock_video("b.mkv", np.arange(90), 25)
+    views, lines = paired_by("a.mkv b.mkv")
+    assert len(views[0]) == 75 and "--by-position" in lines[-1]
+    for option in "--by-position", "--ignore-gaps":
+        assert len(paired_by(f"a.mkv b.mkv {option}")[0][0]) == 90
+
+
+def test_offsets_of_three_tables_even_where_the_first_and_last_share_nothing():
+    shared = np.random.default_rng(0).normal(size=(2, 900)).cumsum(axis=1)
+    for name, columns, late in ("a", [0], 10), ("b", [0, 1], 0), ("c", [1], 33):
+        table = pd.DataFrame(shared[columns, late:].T).add_prefix("x").assign(label=np.arange(late, 900) % 7)
+        table.assign(time=np.arange(900 - late) / 50).to_csv(f"{name}.csv", index=False)
+    sources = "a.csv b.csv c.csv --drop-columns label --groups c.csv:label"
+    for offset in "auto", "23,33,0":
+        (a, b, c, groups), lines = paired_by(f"{sources} --offset {offset}")
+        np.testing.assert_allclose(np.c_[a.data, c.data], shared[:, 33:].T, atol=1e-5)
+        np.testing.assert_array_equal(b.data, np.c_[a.data, c.data])
+        np.testing.assert_array_equal(groups.data[:, 0].astype(int), np.arange(33, 900) % 7)
+        assert float(a.ids[0]) == 23 / 50 and b.ids is None
+        assert offset != "auto" or "--offset 23,33,0" in lines[-1]
+
+
+def test_real_cameras_from_fit_to_transform(run, monkeypatch):
+    ticks = surviving(2400, 0.1, 0), surviving(2000, 0.1, 1)
+    films, angle = datasets.two_cameras(size=16, times=[ticks[0] / 30, 1.3 + ticks[1] / 25])
+    write_video("a.mp4", films[0], times=ticks[0], crf="15")
+    write_video("b.mp4", films[1], times=ticks[1], rate=25, crf="15")
+    shown = []
+    monkeypatch.setattr("sparse_ad.plot.frames", lambda model, stream, ax: shown.append(stream))
+    output = run("embed a.mp4 b.mp4 --offset auto -o out.csv --model m --report r.html")
+    result = pd.read_csv("out.csv", index_col="frame")
+    assert "a.mp4 starts 39 frames (1." in output and "--offset auto" not in output
+    assert datasets.circle_r2(result, angle[result.index]) > 0.95
+    np.testing.assert_array_equal(shown[0].indices, result.index)
+    assert abs(ticks[0][shown[0].indices] / 30 - 1.3 - ticks[1][shown[1].indices] / 25).max() < 1 / 30
+    assert load("m").metadata_["projections"][0]["as_shown"]
+
+    run("transform m a.mp4 b.mp4 --offset auto -o again.parquet")
+    np.testing.assert_array_equal(pd.read_parquet("again.parquet")["frame"], result.index)
+    run("project a.mp4 --offset 4 --stride 3 --frames 3 -o rows.csv")
+    assert pd.read_csv("rows.csv")["frame"].tolist() == [4, 7, 10]
+    assert "two or more views" in run("transform m a.mp4 - --offset auto -o out.npy", 1)
+
+
+def test_the_command_says_when_no_lag_stands_out(run):
+    for name, seed in ("a", 0), ("b", 1):
+        np.save(name, np.random.default_rng(seed).normal(size=(600, 3)).cumsum(axis=0))
+    assert "no lag stands out between a.npy and b.npy" in run("embed a.npy b.npy --offset auto -o out.npy", 1)
+    assert not Path("out.npy").exists()
