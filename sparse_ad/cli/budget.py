@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from scipy import sparse
+
 from sparse_ad.cli import loading
 from sparse_ad.cli.options import job_settings
+from sparse_ad.engine.explained import VARIABLE_ROWS
+from sparse_ad.engine.footprint import values_per_row
 from sparse_ad.engine.planning import MIB, Plan
 from sparse_ad.inputs.staging import Unread, staged
 from sparse_ad.io import LoadedView, TableOptions
@@ -17,12 +21,21 @@ from sparse_ad.io.sources import outline_source
 from sparse_ad.io.view import Outline
 from sparse_ad.runtime import Runtime
 
+_DRAWING = 115 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
 # Plans the work on views of these shapes, and holds the runtime to it.
 Planner = Callable[[list[Any]], Plan]
-# For n samples, the most that any step after that work holds.
-Later = Callable[[int], float]
+# For views of these shapes, the most that any step after that work holds.
+Later = Callable[[list[Any]], float]
+
+
+def report_bytes(matrices: list[Any], count: int) -> float:
+    """What drawing a report holds, beside the fit: Matplotlib, a few numbers a sample, and a sample of one view."""
+    n = matrices[0].shape[0]
+    planes = (24 * min(min(n, 2000) * data.shape[1], 2**23) for data in matrices)
+    drivers = (16 * min(n, VARIABLE_ROWS) * values_per_row(data) for data in matrices if sparse.issparse(data))
+    return _DRAWING + n * (180 + 6 * count) + max(*planes, *drivers)
 
 
 def share_runtime(arguments: Namespace) -> Runtime:
@@ -44,8 +57,9 @@ def _plan(
     aligning = BLOCK_BYTES + INDEX_BYTES * n if any(view.names for view in everything) else 0
     reading = sum(each.names for each in everything) - kept + max(aligning, *(each.reading for each in everything))
     lasting = kept + _LEFT_BY_READERS * any(each.reading for each in everything)
-    runtime.set_aside(lasting, max(reading, later(n)))
-    plan = planner([_with_rows(view.data, n) for view in views])
+    matrices = [_with_rows(view.data, n) for view in views]
+    runtime.set_aside(lasting, max(reading, later([data for data in matrices if data is not None])))
+    plan = planner(matrices)
     # Should a reader reserve memory of its own, it must still leave room for all the steps to come.
     runtime.set_aside(0, plan.budget.needed)
     if plan.budget.scratch:  # the views are only read, so they are the first to go to disk
@@ -93,6 +107,8 @@ def open_within_limit(
     sources = loading.open_sources(names, arguments, options, projections)
     for at, source in sources.items():
         decoding = source.decoding_bytes(runtime.n_threads) if hasattr(source, "decoding_bytes") else 0
+        if source.projection is None and not isinstance(source.content, LoadedView):
+            return sources, None  # loading it names the fault
         views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
     return sources, _plan_outlines(planner, later, views, label_outlines, arguments)
 
@@ -105,5 +121,5 @@ def all_read(
     for source, view in zip(sources, views, strict=True):
         if isinstance(source.content, LoadedView):
             source.content = view  # frees its rows in their first order, and its own copy of the ids
-    runtime.set_aside(0, later(len(views[0])))
+    runtime.set_aside(0, later([view.data for view in views]))
     return views

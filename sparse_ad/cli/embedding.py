@@ -11,7 +11,8 @@ from sparse_ad.cli.labels import LabelSource, align_with_color, as_groups
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
-from sparse_ad.engine.planning import MIB, Plan, verdict_bytes
+from sparse_ad.engine.footprint import fitted_bytes
+from sparse_ad.engine.planning import Plan, overhead
 from sparse_ad.estimators.alternating import AlternatingModel
 from sparse_ad.io import LoadedView, align_views
 from sparse_ad.io.align import match_columns
@@ -22,7 +23,6 @@ from sparse_ad.report import findings, write_report
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.limits import return_freed_memory
 
-_REPORT_BYTES, _REPORT_BYTES_PER_SAMPLE = 100 * MIB, 50
 _PER_VIEW = ("n_neighbors", "metric", "scale", "bandwidth")
 _SHARED = ("n_components", "exclude_window", "focus", "n_steps", "order", "refine", "robust", "allow_missing")
 
@@ -88,10 +88,11 @@ class _Embedding:
         for at in self._color.hosts if self._color else ():
             self.options[at] = replace(self.options[at], label_columns=self._color.columns())
 
-    def _later_bytes(self, n: int) -> float:
-        verdict = verdict_bytes(n, len(self.names), sum(self.model._counts()), self.runtime)
-        report = _REPORT_BYTES + _REPORT_BYTES_PER_SAMPLE * n if self.arguments.report else 0
-        return max(verdict + report, verdict / 2 + self.destination.writing_bytes(n))
+    def _later_bytes(self, matrices: list[Any]) -> float:
+        n, count = matrices[0].shape[0], sum(self.model._counts())
+        report = budget.report_bytes(matrices, count) if self.arguments.report else 0
+        fitted = overhead(self.runtime) + fitted_bytes(n, len(matrices), count)
+        return fitted + max(report, self.destination.writing_bytes(n))
 
     def open(self) -> Plan | None:
         projections = loading.new_projections(self.arguments, len(self.names))

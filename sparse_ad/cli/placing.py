@@ -7,7 +7,7 @@ from typing import Any
 from sparse_ad.cli import budget, loading
 from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
-from sparse_ad.engine.planning import plan_transform
+from sparse_ad.engine.planning import overhead, plan_transform
 from sparse_ad.estimators.loading import KINDS
 from sparse_ad.estimators.storage import read_model
 from sparse_ad.io import LoadedView
@@ -53,10 +53,14 @@ def transform(arguments: Namespace) -> None:
     def plan(matrices: list[Any]) -> Any:
         return plan_transform(matrices, model._fit, runtime)
 
-    sources, _ = budget.open_within_limit(names, arguments, options, projections, plan, destination.writing_bytes)
+    def later(matrices: list[Any]) -> float:
+        n = matrices[0].shape[0]
+        return overhead(runtime) + 8 * n * len(model._fit.values) + destination.writing_bytes(n)
+
+    sources, _ = budget.open_within_limit(names, arguments, options, projections, plan, later)
     views, pairing = _read(sources, columns, arguments)
     destination.check_rows(views[0])
-    views = budget.all_read(views, sources.values(), destination.writing_bytes, runtime)
+    views = budget.all_read(views, sources.values(), later, runtime)
     given = {position: view.data for position, view in zip(sources, views, strict=True)}
     plan(matrices := [given.get(position) for position in range(len(names))])
     if arguments.allow_missing and "allow_missing" in model.get_params():

@@ -13,7 +13,6 @@ def table_options(arguments: Namespace, n_views: int) -> list[TableOptions]:
     shared = TableOptions(None, None, arguments.decimal, tuple(arguments.drop_columns), arguments.allow_missing)
     if "runtime" in arguments:
         shared = replace(shared, runtime=arguments.runtime)
-    vars(arguments).setdefault("transpose", None)
     answers = zip(*(per_view(arguments, name, n_views) for name in ("header", "id_column", "transpose")), strict=True)
     return [
         replace(shared, header=_ANSWERS.get(header), id_column=id_column, transpose=_ANSWERS.get(transpose))

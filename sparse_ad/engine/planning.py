@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.engine import footprint
 from sparse_ad.engine.adaptation import can_focus
+from sparse_ad.engine.extension import BLOCK_ROWS
 from sparse_ad.engine.result import Fit
 from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
 from sparse_ad.inputs.staging import staging_bytes, unread_bytes
 from sparse_ad.neighbors._tree_kernels import search as tree_search
-from sparse_ad.neighbors.focus.learning import resident_bytes
 from sparse_ad.neighbors.focus.units import LEARNING_WIDTH
 from sparse_ad.neighbors.geometry import searches_by_tree
 from sparse_ad.operators.recipes import Recipe
@@ -28,12 +29,14 @@ from sparse_ad.runtime.simd import LANES
 MIB = 2**20
 EDGES_PER_NEIGHBOR = 1.25  # the graph also holds the edges that only one end lists
 PER_SAMPLE, PER_SAMPLE_AND_VIEW = 100, 50  # resident: indices, degrees and scores
+INDEX_BYTES = 40  # resident for each sample of a tree, while it is built
 PER_THREAD = 12 * MIB
 LOADING, COMPILING = 20 * MIB, 150 * MIB  # our kernels, from the cache or afresh
 START_UP, FOCUS = 1.0, 0.15  # seconds; the second for each view
 SIDE_BY_SIDE_SAMPLES = 2_000_000  # snapshots are fitted at once, a thread each, while they hold this many together
 FOCUSED_WIDTH = 48  # what is left of a wide view, with room to spare
 DESCENT_COMPILER = 500 * MIB
+DISTANCES_PER_THREAD = 64 * MIB  # a block of precomputed ones, and its order
 
 
 @dataclass(frozen=True)
@@ -80,14 +83,19 @@ class ViewNeeds:
     seconds: float  # on one core
 
 
-def view_needs(data: Any, settings: ViewSettings, is_focused: bool) -> ViewNeeds:
+def view_needs(data: Any, settings: ViewSettings, is_focused: bool, n_threads: int) -> ViewNeeds:
     (n, width), k = data.shape, settings.least_neighbors
     is_tree, values = (
         searches_by_tree(data, settings.metric, settings.scale),
         data.nnz if sparse.issparse(data) else n * width,
     )
-    kept, resident = unread_bytes(data), float(staging_bytes(data))
-    if is_focused and width > LEARNING_WIDTH and can_focus(settings):
+    kept, resident = unread_bytes(data), 0.0
+    checks = max(
+        staging_bytes(data), footprint.scaling_bytes(min(n, 2**16 if settings.scale == "rank" else 2**11), width)
+    )
+    if is_tree:
+        checks = max(checks, footprint.survey_bytes(data))
+    if is_focused and width > LEARNING_WIDTH:
         is_tree, width = True, FOCUSED_WIDTH
         values = n * width
     search, seconds = 9.0 * n * k, n * (0.9e-6 + 3e-8 * width) * (k / 15) ** 0.5
@@ -96,11 +104,11 @@ def view_needs(data: Any, settings: ViewSettings, is_focused: bool) -> ViewNeeds
         search += 4 * n * width * (1.25 if as_it_lies and settings.metric == "euclidean" else 2.25)
         resident += 0.6 * n * width  # the tree's centres
     elif settings.metric == "precomputed":
-        resident, seconds = resident + (24 * values if sparse.issparse(data) else 0), 2e-8 * values
+        resident, seconds = 24 * values if sparse.issparse(data) else DISTANCES_PER_THREAD * n_threads, 2e-8 * values
     else:
-        resident, seconds = resident + DESCENT_COMPILER + 40 * values + 70 * n * k, 60 + 30 * seconds
+        resident, seconds = DESCENT_COMPILER + 40 * values + 70 * n * k, 60 + 30 * seconds
     points = 0 if is_read_only_file(data) or settings.metric == "precomputed" else 4 * values
-    return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, points, resident, seconds)
+    return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, points, max(resident, checks), seconds)
 
 
 def overhead(runtime: Runtime) -> int:
@@ -134,21 +142,26 @@ def plan_fit(
 ) -> Plan:
     """Plan a fit of ``count`` eigenvectors, and hold the runtime to it. Raises ``MemoryError`` if it cannot fit."""
     n, n_views, lanes = matrices[0].shape[0], len(matrices), -(-(count + 2) // LANES) * LANES
-    needs = [view_needs(*pair, bool(settings.focus)) for pair in zip(matrices, view_settings, strict=True)]
+    views = list(zip(matrices, view_settings, strict=True))
+    focused = [view for view in views if settings.focus and can_focus(view[1])]
+    focused = focused if len(focused) > 1 else []
+    needs = [view_needs(data, own, bool(focused) and can_focus(own), runtime.n_threads) for data, own in views]
     walks = sum(need.walk for need in needs)
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
     solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
     large = sum(need.kept for need in needs) + max(
         searching, solving, walks + 20 * n * count + sum(need.points for need in needs)
     )
-    resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(need.resident for need in needs)
-    if settings.focus:  # it is over before the rest begins
-        widths = [data.nnz // n + 1 if sparse.issparse(data) else data.shape[1] for data in matrices]
-        resident = max(resident, resident_bytes(n, widths, runtime.n_threads) + 8 * n * n_views)
+    extending = footprint.extension_bytes(n, sum(own.least_neighbors for own in view_settings), count)
+    resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(extending, *(need.resident for need in needs))
     if settings.eigen_solver == "arpack":
         resident += 8 * n * (2 * max(2 * count + 1, 32) + 4 * count + 8)
     if recipe.n_separate_solves(n_views) > 1:
         resident += 4 * n * (count * (n_views**2 // 2 + 4) + 2 * n_views**2)
+    if focused:  # it is over before the rest begins
+        resident = max(resident, footprint.focus_bytes(focused, runtime.n_threads) + 16 * n * n_views)
+    if recipe.compares_views:
+        resident = max(resident, footprint.verdict_bytes(n, n_views, count))
     products = recipe.n_products(n_views)
     stages = {
         "start-up, checks and selection": START_UP + FOCUS * n_views * bool(settings.focus) + 1e-6 * n * n_views,
@@ -160,14 +173,17 @@ def plan_fit(
     return Plan(budget, int(2 * walks + n * (80 + 4 * count)) if runtime.work_dir else 0, stages)
 
 
-def verdict_bytes(n: int, n_views: int, count: int, runtime: Runtime) -> float:
-    """The most that the test and the agreement hold, beside what a fit of ``count`` eigenvectors has left."""
-    return overhead(runtime) + 60 * MIB + n * (60 + 30 * n_views)
-
-
 def plan_transform(matrices: list[Any], fit: Fit, runtime: Runtime) -> Plan:
     """Plan the placing of new samples, and hold the runtime to it. A view may be None."""
-    given = [data for data in matrices if data is not None]
-    n, count = given[0].shape[0], len(fit.values)
-    budget = runtime.reserve(overhead(runtime) + 60 * MIB + n * (40 + 24 * count), sum(map(unread_bytes, given)))
-    return Plan(budget, 0, {})
+    given = [(data, view) for data, view in zip(matrices, fit.views, strict=True) if data is not None]
+    n, count, n_core = given[0][0].shape[0], len(fit.values), len(fit.core.rows)
+    resident = footprint.extension_bytes(n, sum(kernel.n_neighbors for kernel in fit.core.kernels), count)
+    resident += n * (20 + 16 * count) + max(staging_bytes(data) for data, _ in given)
+    large = 8 * n * count + sum(unread_bytes(data) for data, _ in given)
+    for data, view in given:
+        if not view.geometry.has_dense_points:
+            resident += 40 * footprint.values_per_row(data) * min(n, BLOCK_ROWS) + 40 * view.points.size
+            continue
+        resident += n_core * (INDEX_BYTES + 0.6 * view.points.shape[1]) + footprint.survey_bytes(view.points)
+        large += 5 * view.points.size
+    return Plan(runtime.reserve(resident + overhead(runtime), large), 0, {})
