@@ -6,6 +6,7 @@ python scripts/answers.py private phase several_views leiden cost --data DIR
 import argparse
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from sklearn.metrics import adjusted_rand_score
 from sparse_ad import AlternatingDiffusion, DiffusionMap, FrameProjection, sliding_windows, tl
 from sparse_ad.datasets import circle_r2, closed_curve, loops, tori, two_cameras
 
-RESOLUTIONS = 0.1, 0.2, 0.3, 0.5, 1
+RESOLUTIONS = 0.1, 0.2, 0.25, 0.3, 0.5, 1
 
 
 def own_loops(n, seed):
@@ -57,8 +58,8 @@ def private(data):
     for length in (64, 112, 150, 175, 200, 250):
         windows = sliding_windows(signals, length)
         model = AlternatingDiffusion(exclude_window=windows.exclude_window).fit(windows.views)
-        found = model.embedding_, model.private(0), model.private(0, X=windows.views[0])
-        show(f"daisy_fecg, windows of {length}: beats of common, private, with X", *map(beats_per_minute, found))
+        found = model.embedding_, model.private(0)
+        show(f"daisy_fecg, windows of {length}: beats of common, and of private", *map(beats_per_minute, found))
 
 
 def phase(data):
@@ -86,7 +87,7 @@ def several_views(data):
         show(name, np.median(ours), min(ours), case.score(rivals.pca(case.views, case.n_components)))
 
 
-def cite_seq(rna, protein):
+def cite_seq(rna, protein, scales_genes=True):
     """Raw counts, prepared as docs/single-cell.md says."""
     import scanpy as sc
     from anndata import AnnData
@@ -95,6 +96,8 @@ def cite_seq(rna, protein):
     assays = {"rna": AnnData(rna), "protein": AnnData(np.log1p(protein) - np.log1p(protein).mean(axis=1)[:, None])}
     sc.pp.normalize_total(assays["rna"])
     sc.pp.log1p(assays["rna"])
+    if scales_genes:
+        sc.pp.scale(assays["rna"], max_value=10)
     sc.pp.pca(assays["rna"], 30)
     return MuData(assays)
 
@@ -109,12 +112,12 @@ def leiden(data):
             yield adjusted_rand_score(labels, cells.obs["leiden"])
 
     counts, arrays = panel_cases.read(data, "cite_pbmc")
-    for source in "features", "graphs":
-        cells = cite_seq(*counts)
+    for scales_genes, source in product((True, False), ("features", "graphs")):
+        cells = cite_seq(*counts, scales_genes)
         for assay in cells.mod.values() if source == "graphs" else ():
             sc.pp.neighbors(assay)
-        for seed in range(3):
-            show(f"cite_pbmc from {source}: ARI at {RESOLUTIONS}", *scores(cells, arrays["labels"], seed))
+        found = np.array([list(scores(cells, arrays["labels"], seed)) for seed in range(3)])
+        show(f"cite_pbmc, {scales_genes=}, {source}: ARI at {RESOLUTIONS}", *np.median(found, axis=0))
 
 
 def cost(data):

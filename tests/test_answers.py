@@ -42,11 +42,16 @@ def test_private_coordinates_hold_a_view_s_own_angle_and_not_the_common_one(scen
         assert circle_r2(found, X) < 0.05
 
 
-def test_a_source_too_weak_for_the_model_is_found_in_the_features():
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_source_too_weak_for_the_metric_is_found_in_the_features(is_kept, monkeypatch, tmp_path):
+    monkeypatch.setattr("sparse_ad.engine.extension.WHOLE_VALUES", 200 * N - (not is_kept))
     rng = np.random.default_rng(0)
     spikes = np.exp(-((((X[:, None] - np.arange(200) / 200 + 0.5) % 1 - 0.5) / 0.03) ** 2))
     views = [spikes + 0.01 * closed_curve(OWN[0], rng, 200), spikes[:, ::2] + 1e-3 * rng.normal(size=(N, 100))]
-    assert circle_r2(AlternatingDiffusion().fit(views).private(0, X=views[0]), OWN[0]) > 0.95
+    AlternatingDiffusion().fit(views).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert (model._fit.views[0].whole is not None) == is_kept
+    assert circle_r2(model.private(0, X=None if is_kept else views[0]), OWN[0]) > 0.95
 
 
 def test_private_coordinates_of_unrelated_missing_and_precomputed_views():

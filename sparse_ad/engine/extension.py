@@ -13,11 +13,13 @@ from sparse_ad.engine.core import Core
 from sparse_ad.engine.view import View
 from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.neighbors import Graph, Index
+from sparse_ad.neighbors.focus.units import WIDTH
 from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.operators import ExtensionTerms
 from sparse_ad.runtime import Runtime
 
 BLOCK_ROWS = 2**15
+WHOLE_VALUES = 2**22
 
 
 class FirstSteps(NamedTuple):
@@ -88,6 +90,11 @@ def _matches(graphs: list[Graph], n_core: int) -> sparse.csr_array:
     return normalized_rows(votes).astype(np.float32)
 
 
+def whole_bytes(n: int, width: int) -> int:
+    """What a model spends on keeping all of a view, so that sources too weak for its metric can still be found."""
+    return 4 * n * width if width > 2 * WIDTH and n * width <= WHOLE_VALUES else 0
+
+
 @dataclass
 class FittedView:
     """One view of the core samples, for others to find their neighbours in."""
@@ -99,6 +106,7 @@ class FittedView:
     runtime: Runtime
     data: Any = None  # the user's array, until ``points`` are first needed
     seen: Array | None = None  # the positions in ``rows`` of the samples that have this view, if some lack it
+    whole: Array | None = None  # the points without the learned metric, if that drops much and they take little room
 
     @classmethod
     def of(cls, view: View, rows: Array, seed: int, runtime: Runtime) -> "FittedView":
@@ -119,6 +127,11 @@ class FittedView:
         if self.data is None:
             return self.points[samples]
         return self.geometry.points(self.data, self.rows[samples], self.runtime)
+
+    def keep_whole(self) -> None:
+        """Call it before ``points`` are first needed."""
+        if self.geometry.projection and not self.geometry.stays_sparse and whole_bytes(len(self.rows), self.n_features):
+            self.whole = self.geometry.unlearned().points(self.data, self.rows, self.runtime, copy=True)
 
     def copy_points(self) -> None:
         """Stop depending on the user's array, which may be changed after the fit."""

@@ -96,6 +96,7 @@ def _view_state(fit: Fit, view: int) -> dict[str, Any]:
     return geometry_state(fitted.geometry) | {
         "points": fitted.points,
         "seen": fitted.seen,
+        "whole": fitted.whole,
         "share": share,
         "field": field,
         "outside_step": fit.outside.steps[view],
@@ -127,7 +128,8 @@ def _restore_view(view: dict[str, Any], state: dict[str, Any], runtime: Runtime)
     _require(sparse.issparse(points) or points.dtype == np.float32, "points are not float32")
     fitted = FittedView(geometry, n_features, state["rows"], state["seed"], runtime, seen=view.get("seen"))
     _require(fitted.seen is None or np.isin(fitted.seen, np.arange(len(fitted.rows))).all(), "a sample is unknown")
-    fitted.points = points
+    fitted.points, fitted.whole = points, view.get("whole")
+    _require(fitted.whole is None or fitted.whole.shape == (len(fitted.rows), n_features), "features are missing")
     return fitted
 
 

@@ -215,9 +215,9 @@ class AlternatingModel(Embedder):
     def private(self, view: int, n_components: int = 2, X: Any = None) -> Array:
         """Coordinates of what only one view sees, counted from 0: (n_samples, n_components).
 
-        They come from the few dozen directions of the view that the model keeps. To look for a source that is too
-        weak to be among those, or in a precomputed view, pass the view's features as ``X``. Samples that lack the
-        view get NaN.
+        Of a wide view with over four million values the model keeps only a few dozen directions. To look for a
+        source that is too weak to be among those, or in a precomputed view, pass the view's features as ``X``.
+        Samples that lack the view get NaN.
         """
         view, count, fit = self._view_number(view), whole_number("n_components", n_components, 1), self._fit
         if count > (most := min(len(fit.core.rows), landmarks.LANDMARKS) // 2):
@@ -233,7 +233,7 @@ class AlternatingModel(Embedder):
         if X is None:
             if fitted.geometry.metric == "precomputed":
                 raise ValueError(f"{self._names(len(fit.views))[view]} was given as distances: pass its features as X")
-            return landmarks.kept_features(fit, view, private.COMPONENTS)
+            return landmarks.fullest_features(fit, view, private.COMPONENTS)
         self._check_one_row_each(data := staged(as_matrix(X, "X"), "X", fit.runtime), "X")
         if not present_rows(data, "X", "euclidean", self.allow_missing, fit.runtime)[fit.core.rows].all():
             raise ValueError("X is NaN for samples that had this view in the fit")

@@ -33,12 +33,21 @@ def principal_features(fit: Fit, data: Any, rows: Array, geometry: Geometry, mos
     return lambda samples: reduced.points(data, rows[samples], fit.runtime)
 
 
+def _of_points(fit: Fit, points: Any, most: int) -> OfSamples:
+    plain = Geometry("euclidean", sparse.issparse(points))
+    return principal_features(fit, points, np.arange(len(fit.core.rows)), plain, most)
+
+
+def fullest_features(fit: Fit, view: int, most: int) -> OfSamples:
+    whole = fit.views[view].whole
+    return kept_features(fit, view, most) if whole is None else _of_points(fit, whole, most)
+
+
 def kept_features(fit: Fit, view: int, most: int) -> OfSamples:
     """What the model keeps of a view, without the weights that the learned metric put on some directions."""
     fitted = fit.views[view]
     if not fitted.geometry.projection:
-        plain = Geometry("euclidean", sparse.issparse(fitted.points))
-        return principal_features(fit, fitted.points, np.arange(len(fit.core.rows)), plain, most)
+        return _of_points(fit, fitted.points, most)
     _, sizes, axes = np.linalg.svd(fitted.geometry.projection.matrix.astype(np.float64), full_matrices=False)
     undo = (axes.T * sizes[0] / sizes.clip(1e-30))[:, sizes > 1e-12 * sizes[0]].astype(np.float32)
     return lambda samples: fitted.dense_points(samples) @ undo
@@ -51,11 +60,18 @@ def of_unit_size(features: OfSamples, landmarks: Array) -> OfSamples:
     return lambda samples: ((features(samples) - centre) / size).astype(np.float32)
 
 
-def map_of_landmarks(fit: Fit, groups: Array | None, landmarks: Array, points: Array, count: int) -> DiffusionModel:
+def map_of_landmarks(
+    fit: Fit, groups: Array | None, landmarks: Array, points: Array, count: int, **kernel: Any
+) -> DiffusionModel:
     """A diffusion map of the landmarks' ``points``, which bars the same neighbours as the fit did."""
     window, rows = fit.window * len(landmarks) // len(fit.sample_of_row), fit.core.rows[landmarks]
     model = DiffusionModel(
-        min(count, len(landmarks) - 2), t=0, exclude_window=window, n_jobs=fit.runtime.n_threads, random_state=fit.seed
+        min(count, len(landmarks) - 2),
+        t=0,
+        exclude_window=window,
+        n_jobs=fit.runtime.n_threads,
+        random_state=fit.seed,
+        **kernel,
     )
     model._warns = False
     return model.fit(points, groups=None if groups is None else groups[rows])
