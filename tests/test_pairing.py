@@ -225,7 +225,7 @@ def test_real_cameras_from_fit_to_transform(run, monkeypatch):
     write_video("a.mp4", films[0], times=ticks[0], crf="15")
     write_video("b.mp4", films[1], times=ticks[1], rate=25, crf="15")
     shown = []
-    monkeypatch.setattr("sparse_ad.plot.frames", lambda model, stream, ax: shown.append(stream))
+    monkeypatch.setattr("sparse_ad.plot.frames", lambda model, stream, ax, **_: shown.append(stream) or ax)
     output = run("embed a.mp4 b.mp4 --offset auto -o out.csv --model m --report r.html")
     result = pd.read_csv("out.csv", index_col="frame")
     assert "a.mp4 starts 39 frames (1." in output and "--offset auto" not in output

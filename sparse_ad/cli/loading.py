@@ -50,10 +50,13 @@ def new_projections(arguments: Namespace, n_views: int) -> list[FrameProjection]
 def _read_times(name: str | None, options: TableOptions) -> np.ndarray | None:
     if name is None:
         return None
-    cells = read_labels(name, replace(options, drop_columns=(), id_column="none", transpose=None)).data[:, 0]
+    column = read_labels(name, replace(options, drop_columns=(), id_column="none", transpose=None))
+    cells = column.data[:, 0]
     try:
         return cells if cells.dtype.kind in "mM" else cells.astype(np.float64)
     except ValueError:
+        # Dates are text, so the first of a bare list passes for its heading.
+        cells = [*(heading for heading in column.columns or () if heading[:4].isdecimal()), *cells]
         dates = require("pandas", "tables").to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
         if dates.hasnans:
             wrong = cells[dates.isna().argmax()]
