@@ -17,9 +17,12 @@ _HOMES = {
     "TimeCoupledDiffusion": "estimators.time_coupled",
     "change_map": "change_maps.scores",
     "change_mask": "change_maps.threshold",
+    "change_series": "change_maps.series.result",
     "common_test": "estimators.significance",
+    "find_offset": "io.pairing",
     "load": "estimators.loading",
     "new_directions": "estimators.components",
+    "pair_streams": "io.pairing",
     "sliding_windows": "inputs.windows",
 }
 _SUBMODULES = ("datasets", "io", "plot", "report", "tl")
@@ -34,9 +37,12 @@ __all__ = [
     "TimeCoupledDiffusion",
     "change_map",
     "change_mask",
+    "change_series",
     "common_test",
+    "find_offset",
     "load",
     "new_directions",
+    "pair_streams",
     "sliding_windows",
 ]
 
@@ -47,6 +53,7 @@ if TYPE_CHECKING:
     from sparse_ad import report as report
     from sparse_ad import tl as tl
     from sparse_ad.change_maps.scores import change_map
+    from sparse_ad.change_maps.series.result import change_series
     from sparse_ad.change_maps.threshold import change_mask
     from sparse_ad.errors import ConvergenceError, DataWarning
     from sparse_ad.estimators.changing.decoupled import ChangingDiffusion
@@ -57,6 +64,7 @@ if TYPE_CHECKING:
     from sparse_ad.estimators.transformers import AlternatingDiffusion, DiffusionMap
     from sparse_ad.inputs.windows import sliding_windows
     from sparse_ad.io.frames import FrameProjection, FrameStream
+    from sparse_ad.io.pairing import find_offset, pair_streams
 else:
 
     def __getattr__(name: str) -> Any:

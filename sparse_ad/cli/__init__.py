@@ -20,7 +20,7 @@ from sparse_ad._version import __version__
 from sparse_ad.cli.wording import describe, one_line
 from sparse_ad.errors import ConvergenceError
 
-COMMANDS = ("demo", "embed", "transform", "project", "change")
+COMMANDS = ("demo", "embed", "transform", "project", "change", "series")
 
 
 class _Parser(argparse.ArgumentParser):

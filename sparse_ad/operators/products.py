@@ -148,7 +148,9 @@ class AlternatingOperator:
     def extension_terms(self, values: Array, coordinates: Array) -> ExtensionTerms:
         block = as_block(_undo_step(values, coordinates), np.float32, self.runtime)
         buffers, shares = self._buffers(block), np.zeros(len(self.walks))
-        fields = np.zeros((len(self.walks), *coordinates.shape), np.float32)
+        fields = [self.runtime.empty(coordinates.shape, np.float32) for _ in self.walks]
+        for field in fields:
+            field.fill(0)
         for which, chain in enumerate(self.chains):
             field = self._all_but_last_step(which, block, buffers)[:, : len(values)]
             for view in chain[0]:
@@ -156,7 +158,7 @@ class AlternatingOperator:
                 shares[view] += 1
         # A view that never steps first only matters when it is the only one given.
         return [
-            (share / shares.sum(), field / float(share)) if share else (1e-12, coordinates)
+            (share / shares.sum(), np.divide(field, float(share), out=field)) if share else (1e-12, coordinates)
             for share, field in zip(shares, fields, strict=True)
         ]
 

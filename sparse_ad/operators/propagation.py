@@ -58,7 +58,7 @@ class Propagator:
             return mass
         runtime, ones = self.runtime, np.ones(self.n)
         block = as_block(mass.T.toarray(), np.float64, runtime)
-        leaving, arrived = np.empty_like(block), np.empty_like(block)
+        leaving, arrived = (runtime.empty(block.shape, block.dtype) for _ in range(2))
         for step in steps:
             if centred:  # after the first step this removes only rounding, which would otherwise never decay
                 block -= block.mean(axis=0)

@@ -1,0 +1,1 @@
+"""Lasting change through a series of images of one place."""
