@@ -20,7 +20,7 @@ from sklearn.metrics import adjusted_rand_score
 from sparse_ad import AlternatingDiffusion, DiffusionMap, FrameProjection, sliding_windows, tl
 from sparse_ad.datasets import circle_r2, closed_curve, loops, tori, two_cameras
 
-RESOLUTIONS = 0.1, 0.2, 0.25, 0.3, 0.5, 1
+RESOLUTIONS = 0.05, 0.1, 0.2, 0.3, 0.5, 1
 
 
 def own_loops(n, seed):
@@ -45,6 +45,11 @@ def beats_per_minute(embedding, rate=250):
     return abs(angle[-1] - angle[0]) / (2 * np.pi) / (len(angle) / rate / 60)
 
 
+def fetal_windows(data, length):
+    high_pass, signals = butter(2, 3, "highpass", fs=250, output="sos"), panel_cases.read(data, "daisy_fecg")[0]
+    return sliding_windows([sosfiltfilt(high_pass, signal, axis=0) for signal in signals], length)
+
+
 def private(data):
     for scene, n in (own_loops, 4000), (own_loops, 200_000), (own_tori, 4000), (own_tori, 200_000), (cameras, 4000):
         scores = []
@@ -53,10 +58,8 @@ def private(data):
             found = map(AlternatingDiffusion().fit(views).private, range(2))
             scores += [(circle_r2(each, angle), circle_r2(each, x)) for each, angle in zip(found, own, strict=True)]
         show(f"{scene.__name__}, {n:,}: least R² of its own, most of the common", min(scores)[0], np.max(scores, 0)[1])
-    high_pass = butter(2, 3, "highpass", fs=250, output="sos")
-    signals = [sosfiltfilt(high_pass, view, axis=0) for view in panel_cases.read(data, "daisy_fecg")[0]]
     for length in (64, 112, 150, 175, 200, 250):
-        windows = sliding_windows(signals, length)
+        windows = fetal_windows(data, length)
         model = AlternatingDiffusion(exclude_window=windows.exclude_window).fit(windows.views)
         found = model.embedding_, model.private(0)
         show(f"daisy_fecg, windows of {length}: beats of common, and of private", *map(beats_per_minute, found))
@@ -93,7 +96,10 @@ def cite_seq(rna, protein, scales_genes=True):
     from anndata import AnnData
     from mudata import MuData
 
-    assays = {"rna": AnnData(rna), "protein": AnnData(np.log1p(protein) - np.log1p(protein).mean(axis=1)[:, None])}
+    assays = {
+        "rna": AnnData(rna.copy()),
+        "protein": AnnData(np.log1p(protein) - np.log1p(protein).mean(axis=1)[:, None]),
+    }
     sc.pp.normalize_total(assays["rna"])
     sc.pp.log1p(assays["rna"])
     if scales_genes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sparse_ad.engine.common_graph import common_graph
+from sparse_ad.engine.common_graph import common_graph, settled_places
 from sparse_ad.engine.dependence import CommonTestResult
 from sparse_ad.errors import Message, use
 from sparse_ad.estimators import significance
@@ -114,7 +114,7 @@ def _groups(data: Any, column: str | None) -> np.ndarray | None:
 def _neighbor_graphs(model: AlternatingDiffusion) -> tuple[sparse.csr_matrix, sparse.csr_matrix, int]:
     """Distances and connectivities of the graph of what is common, as `scanpy.pp.neighbors` leaves them."""
     n = len(model.embedding_)
-    coordinates = model.embedding_ * model._column_weights()
+    coordinates = settled_places(model._fit, model.embedding_ * model._column_weights())
     graph = common_graph(model._fit, coordinates, k := min(_GRAPH_NEIGHBORS, n - 1))
     rows, ranks = np.nonzero(graph.indices >= 0)
     nearest = sparse.csr_matrix(

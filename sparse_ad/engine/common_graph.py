@@ -8,9 +8,13 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.engine.result import Fit
+from sparse_ad.kernel.walk import as_block
 from sparse_ad.neighbors import Barrier, Graph
 from sparse_ad.neighbors.candidates import nearest_listed
 from sparse_ad.runtime.compiling import kernel
+
+SETTLING_ROUNDS, PREFERENCE = 8, 4
+ROUNDING = 1e-5  # of the variance: a smaller spread is lost in float32
 
 
 @kernel
@@ -40,6 +44,30 @@ def _walk_from(fit: Fit, rows: Array, count: int) -> Array:
             _step(walk.csr, walk.degree, places, rng.random(len(places)))
         ends[has_start, walker] = fit.core.rows[places]
     return ends
+
+
+def settled_places(fit: Fit, coordinates: Array) -> Array:
+    """Each input row, moved again and again to the mean of its neighbours in the view where they lie closest together.
+
+    Two clusters that one view parts cleanly and another only roughly would otherwise be joined by a haze.
+    """
+    walks, runtime, count = fit.core.operator.walks, fit.runtime, coordinates.shape[1]
+    inside = coordinates[fit.core.rows]
+    block, spare = (as_block(np.c_[inside, np.vecdot(inside, inside)], np.float32, runtime) for _ in range(2))
+    floor = ROUNDING * block[:, count].mean() + 1e-30
+
+    def move(part: slice) -> None:
+        means = np.array([walk.average_rows(block, part) for walk in walks])
+        places, squares = means[..., :count], means[..., count]
+        spreads = np.maximum(squares - np.vecdot(places, places), floor)
+        weights = (spreads.min(axis=0) / spreads) ** PREFERENCE
+        spare[part, :count] = moved = np.einsum("vi,vij->ij", weights / weights.sum(axis=0), places)
+        spare[part, count] = np.vecdot(moved, moved)
+
+    for _ in range(SETTLING_ROUNDS):
+        runtime.blocks(move, len(block), 4096)
+        block, spare = spare, block
+    return fit.by_row(block[:, :count])
 
 
 def common_graph(fit: Fit, coordinates: Array, k: int) -> Graph:

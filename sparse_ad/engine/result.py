@@ -120,10 +120,14 @@ class Fit:
             )
         return places, novelty
 
-    def by_row(self, on_core: Array, view: int, source: Array | None = None) -> Array:
-        """For the input rows. Those outside the core get the mean of ``source``, by default ``on_core``, over their
-        neighbours in one view, or NaN if they lack it."""
-        step = self.outside.steps[view]
+    def by_row(self, on_core: Array, view: int | None = None, source: Array | None = None) -> Array:
+        """Values on the core, for the input rows.
+
+        The other rows get the mean of ``source``, by default the same values, over their neighbours: in every view
+        that they have, or in just one, and NaN if they lack it.
+        """
+        outside = self.outside
+        step = outside.spread(np.arange(outside.matches.shape[0])) if view is None else outside.steps[view]
         others = np.where(np.diff(step.indptr)[:, None] > 0, step @ (on_core if source is None else source), np.nan)
         return np.vstack([on_core, others])[self.sample_of_row]
 

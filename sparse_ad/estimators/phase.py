@@ -71,9 +71,7 @@ def _joint_loop(fit: Fit, groups: Array | None, places: Array, agreement: Array)
     weight = float(np.clip(2.5 - 1.5 * (1 - abs(match)) / allowed, 0, 1))
     if not weight:
         return 0, places
-    joint = on_core(fit, lambda samples: model._place([points(samples)]))
-    joint = np.nanmean([fit.by_row(joint, view) for view in range(len(fit.views))], axis=0)
-    joint = _whitened(joint, model.embedding_)
+    joint = _whitened(fit.by_row(on_core(fit, lambda samples: model._place([points(samples)]))), model.embedding_)
     return weight, match / abs(match) * (joint if match == same_way else joint.conj())
 
 

@@ -142,6 +142,8 @@ class AlternatingDiffusion(Transformer, AlternatingModel):
 class DiffusionMap(Transformer, DiffusionModel):
     """Coordinates ``λᵗ φ`` in which Euclidean distance is diffusion distance.
 
+    ``X`` is one matrix, or a list of views. Those are set side by side, each with the same total variance.
+
     Parameters
     ----------
     n_components : int or "auto"
@@ -150,7 +152,8 @@ class DiffusionMap(Transformer, DiffusionModel):
     t : float
         The diffusion time.
     n_neighbors : int or "auto"
-        "auto" is 15 with self-tuning scales, and with a fixed bandwidth as many as the kernel reaches.
+        "auto" is 15 with self-tuning scales, or 20 for several views. With a fixed bandwidth it is as many as the
+        kernel reaches.
     exclude_window : int
         Rows this close in order are never neighbours.
 

@@ -118,17 +118,17 @@ def _add_embedding(page: Page, model: Any, color: Any, color_name: str) -> None:
     pairs = [(min(first, n_components - 2), min(first + 1, n_components - 1)) for first in range(0, n_components, 2)]
     pairs = pairs[:_MOST_PAIRS]
     if color is None:
-        color, color_name, remark = np.arange(n_samples), "row", "If the colours run smoothly, they follow row order."
+        color, color_name, remark = np.arange(n_samples), "row", "Smooth colours mean that they follow row order."
     else:
         share = model.explained(color)
-        remark = "" if np.isnan(share) else f"The common coordinates explain {share:.0%} of it."
+        remark = "" if np.isnan(share) else f"The common coordinates explain {share:.0%} of {color_name}."
 
     def draw(axes: list[Any]) -> None:
         for pair, ax in zip(pairs, axes, strict=False):
             plot.embedding(model, color, components=pair, label=color_name, ax=ax)
         plot.spectrum(model, ax=axes[-1])
 
-    page.figure(f"The spectrum, and the samples coloured by {color_name}. {remark}", draw, len(pairs) + 1)
+    page.figure(f"The samples coloured by {color_name}, and the spectrum. {remark}", draw, len(pairs) + 1)
 
 
 def _add_timeline(page: Page, model: Any) -> None:
@@ -148,7 +148,9 @@ def _add_timeline(page: Page, model: Any) -> None:
             plot.timeline(coordinates, rows=stretch, ax=ax)
 
     page.figure(
-        "The coordinates against the row" + ": all rows, and the first." * len(stretches[1:]), draw, len(stretches)
+        "The coordinates against the row" + ": all rows, and the first few swings." * len(stretches[1:]),
+        draw,
+        len(stretches),
     )
 
 
