@@ -237,4 +237,4 @@ def test_changing_data_is_planned_bounded_and_resumed(stages, tmp_path):
     assert stages() == [[], ["eigenpairs of snapshot 0"]]  # the others are fitted quietly
     assert len(list(tmp_path.glob("eigenpairs-*/state.zip"))) == 2
     with pytest.raises(MemoryError, match="smallest limit"):
-        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit=memory_in_use() + 500 * 2**20)
+        change_map(*np.ones((2, 9000, 9000), np.uint8), memory_limit=memory_in_use() + 20 * 2**20)

@@ -56,6 +56,8 @@ FORMS = {
     "time": (with_first_column("Time (s)", np.arange(12) + 0.5), [f"{n}.5" for n in NUMBERS]),
     "names last": (TABLE.reset_index()[["a", "b", "c", "cell"]].to_csv(index=False), IDS),
     "frame numbers last": (TABLE.assign(Frame=range(12)).to_csv(index=False), NUMBERS),
+    "names last, beside row numbers": (TABLE.assign(who=IDS).reset_index(drop=True).to_csv(), IDS),
+    "shuffled labels last": (TABLE.assign(cell_label=range(11, -1, -1)).to_csv(index=False), NUMBERS[::-1]),
     "ids last, beside row numbers": (TABLE.assign(sample_id=IDS).reset_index(drop=True).to_csv(), IDS),
 }
 
@@ -131,7 +133,16 @@ def test_columns_are_picked_by_name_or_number(read):
     assert (labels.data.ravel().tolist(), list(labels.ids)) == (list("xyz") * 4, IDS)
 
 
-@pytest.mark.parametrize("text", ["subject\nann\nann\nbob\n", "ann\nann\nbob\n", "subject\n1\n1\n2\n", "1\n1\n2\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind\nT cell\nT cell\nB cell\n",
+        "subject\nann\nann\nbob\n",
+        "ann\nann\nbob\n",
+        "subject\n1\n1\n2\n",
+        "1\n1\n2\n",
+    ],
+)
 def test_a_single_column_of_labels(read, text):
     labels = read(text, reader=read_labels).data.ravel()
     assert len(labels) == 3
@@ -269,3 +280,10 @@ def test_parquet_in_row_groups_and_of_mixed_types(tmp_path):
     view = read_view(tmp_path / "t.parquet")
     np.testing.assert_array_equal(view.data, table.astype(float))
     assert list(view.ids) == [str(n) for n in range(5, 55)]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.txt"])
+def test_a_list_of_dates_is_one_column(tmp_path, name):
+    dates = [f"2024-04-07 13:00:0{n}.2" for n in range(9)]
+    (tmp_path / name).write_text("\n".join(["time", *dates]))
+    assert read_labels(tmp_path / name).data[:, 0].tolist() == dates

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from sparse_ad.cli import loading
 from sparse_ad.cli.options import job_settings
+from sparse_ad.cli.pairing import finds_offsets
 from sparse_ad.engine.explained import VARIABLE_ROWS
 from sparse_ad.engine.footprint import values_per_row
 from sparse_ad.engine.planning import MIB, Plan
@@ -20,7 +21,9 @@ from sparse_ad.io.frames import FrameProjection
 from sparse_ad.io.sources import outline_source
 from sparse_ad.io.view import Outline
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime.limits import keep_no_freed_memory
 
+_TIGHT = 1.5  # a limit below this times the plan is worth some speed
 _DRAWING = 115 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
@@ -64,6 +67,8 @@ def _plan(
     runtime.set_aside(0, plan.budget.needed)
     if plan.budget.scratch:  # the views are only read, so they are the first to go to disk
         runtime.spare_memory()
+    if plan.budget.limit and plan.budget.limit < _TIGHT * plan.memory:
+        keep_no_freed_memory()
     return plan
 
 
@@ -71,6 +76,10 @@ def _plan_outlines(
     planner: Planner, later: Later, views: list[Outline], labels: list[Outline], arguments: Namespace
 ) -> Plan:
     lengths = [view.data.shape[0] for view in views if view.data is not None]
+    if finds_offsets(arguments):
+        from sparse_ad.io.pairing.offsets import search_bytes
+
+        views = [view._replace(reading=max(view.reading, search_bytes(max(lengths)))) for view in views]
     try:
         return _plan(planner, later, views, labels, max(lengths), arguments.runtime)
     except MemoryError:
@@ -106,9 +115,7 @@ def open_within_limit(
     runtime.spare_memory()
     sources = loading.open_sources(names, arguments, options, projections)
     for at, source in sources.items():
-        decoding = source.decoding_bytes(runtime.n_threads) if hasattr(source, "decoding_bytes") else 0
-        if source.projection is None and not isinstance(source.content, LoadedView):
-            return sources, None  # loading it names the fault
+        decoding = source.decoding_bytes(runtime.n_threads)
         views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
     return sources, _plan_outlines(planner, later, views, label_outlines, arguments)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from sparse_ad.cli import budget, loading
 from sparse_ad.cli.labels import LabelSource, align_with_color, as_groups
+from sparse_ad.cli.lag_advice import offset_advice
 from sparse_ad.cli.options import job_settings, per_view
 from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
@@ -169,6 +170,6 @@ def embed(arguments: Namespace) -> None:
     print(f"Embedded {n_samples:,} samples in {n_components} coordinates in {time.perf_counter() - start:.1f} s.")
     for line in [f"View {position}: {text}" for position, text in enumerate(job.descriptions)] + job.pairing:
         print(one_line(line))
-    for finding in verdict:
-        print(one_line(finding.text))
+    for line in [finding.text for finding in verdict] + list(offset_advice(verdict, job.sources, job.views, arguments)):
+        print(one_line(line))
     print("Wrote", ", ".join(str(path) for path in (arguments.output, arguments.model, arguments.report) if path))

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from sparse_ad.engine import footprint
 from sparse_ad.engine.adaptation import can_focus
-from sparse_ad.engine.extension import BLOCK_ROWS
+from sparse_ad.engine.extension import BLOCK_ROWS, whole_bytes
 from sparse_ad.engine.result import Fit
 from sparse_ad.inputs.rows import is_read_only_file
 from sparse_ad.inputs.settings import Settings, ViewSettings
@@ -108,6 +108,7 @@ def view_needs(data: Any, settings: ViewSettings, is_focused: bool, n_threads: i
     else:
         resident, seconds = DESCENT_COMPILER + 40 * values + 70 * n * k, 60 + 30 * seconds
     points = 0 if is_read_only_file(data) or settings.metric == "precomputed" else 4 * values
+    points += whole_bytes(*data.shape) * is_focused
     return ViewNeeds(kept, search, 8 * n * k * EDGES_PER_NEIGHBOR, points, max(resident, checks), seconds)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sparse_ad.errors import require
-from sparse_ad.inputs.staging import Unread, is_lazy, unread_sparse
+from sparse_ad.inputs.staging import Unread, is_lazy, staging_bytes, unread_sparse
 from sparse_ad.io.blocks import BLOCK_BYTES, StoredSparse, transposed
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.view import TEXT_BYTES, LoadedView, Outline, listing
@@ -58,7 +58,7 @@ class StoredArray(NamedTuple):
 
     @classmethod
     def as_it_lies(cls, array: Any) -> "StoredArray":
-        return cls(array, lambda _: array, 0)
+        return cls(array, lambda _: array, staging_bytes(array) if array.ndim == 2 and array.size else 0)
 
     @classmethod
     def of_sparse(cls, matrix: StoredSparse) -> "StoredArray":

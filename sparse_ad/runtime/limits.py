@@ -13,6 +13,7 @@ from sparse_ad.errors import Message, Parameter
 
 PROC, CGROUP = Path("/proc/self"), Path("/sys/fs/cgroup")
 UNLIMITED = 2**60  # cgroup v1 writes "no limit" as a number above this
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def parse_size(size: str | float) -> int:
@@ -82,7 +83,17 @@ def memory_in_use() -> int:
     return int(match[1]) * 1024 if match else 0
 
 
+def _ask_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
+
+
 def return_freed_memory() -> None:
     """glibc keeps freed blocks that lie between live ones, and they count against a limit."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _ask_glibc("malloc_trim", 0)
+
+
+def keep_no_freed_memory() -> None:
+    """For the rest of the process, so only for a command. By default each thread may keep 64 MiB that it has freed."""
+    _ask_glibc("mallopt", M_MMAP_THRESHOLD, 2**20)
+    _ask_glibc("mallopt", M_TRIM_THRESHOLD, 2**21)

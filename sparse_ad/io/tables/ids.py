@@ -11,14 +11,14 @@ from sparse_ad.errors import Message, use
 from sparse_ad.io.tables.cells import as_number, as_numbers
 from sparse_ad.io.view import listing
 
-# A heading like these settles the matter. The next two kinds may also be genes or measurements, so the values decide.
+# A heading like these settles the matter. The other kinds may also be genes or measurements, so the values decide.
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|barcodes?)|.*[ _.-]ids|index|idx|unnamed: \d+|__index_level_\d+__)|.*[a-z](ID|Id)"
 )
 _CLOCK_NAME = re.compile(r"(?i:(time|timestamp|date|datetime|frame|t)([ _.(\[].*)?)")
-_COUNTER_NAME = re.compile(
-    r"(?i:(sample|cell|row|key|name|subject|ids|no|nr|#)([ _.]?(#|no|nr|num|number|index|idx))?)"
-)
+_COUNTED = "sample|cell|frame|row|key|name|subject|time|timestamp|ids|no|nr|#"
+_COUNTER_NAME = re.compile(rf"(?i:({_COUNTED})([ _.]?(#|no|nr|num|number|index|idx))?)")
+_LONG_COUNTER_NAME = re.compile(rf"(?i:({_COUNTED})[ _.(\[].*)")  # cell_label, but also cell_area
 _SAVED_INDEX_NAME = re.compile(r"(?i)|index|unnamed.*|__index.*")
 ENOUGH_ROWS = 8
 _ROWS_TO_TELL_TEXT = 1000
@@ -31,7 +31,7 @@ def is_id_name(name: str) -> bool:
 
 
 def may_be_id_name(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in (_ID_NAME, _CLOCK_NAME, _COUNTER_NAME))
+    return any(pattern.fullmatch(name) for pattern in (_ID_NAME, _CLOCK_NAME, _COUNTER_NAME, _LONG_COUNTER_NAME))
 
 
 @dataclass
@@ -66,6 +66,17 @@ class Column:
         return bool((self.numbers[1:] > self.numbers[:-1]).all())
 
     @property
+    def is_consecutive(self) -> bool:
+        """In any order."""
+        n = len(self.cells)
+        return n >= ENOUGH_ROWS and self.is_whole and np.ptp(self.numbers) == n - 1 and self.is_unique
+
+    @property
+    def is_padding(self) -> bool:
+        """What a closing separator makes."""
+        return not (self.name or any(self.cells))
+
+    @property
     def is_saved_index(self) -> bool:
         """The row numbers that pandas and R add to a table."""
         return bool(_SAVED_INDEX_NAME.fullmatch(self.name)) and not self.is_text and self.is_whole
@@ -83,8 +94,11 @@ class Column:
         """Whether heading and values agree that it names or numbers the rows. For a head: whether they still may."""
         if _CLOCK_NAME.fullmatch(self.name) and (self.is_text or self._tells_time(spare_resets=3 * is_head)):
             return True
-        is_short_name = _COUNTER_NAME.fullmatch(self.name) or self.name.lower() in ("frame", "time", "timestamp")
-        return bool(is_short_name) and (self.is_text or self.is_whole or self.rises) and self.is_unique
+        if _COUNTER_NAME.fullmatch(self.name):
+            return (self.is_text or self.is_whole or self.rises) and self.is_unique
+        if _LONG_COUNTER_NAME.fullmatch(self.name):
+            return self.rises or (self.is_whole and self.is_unique if is_head else self.is_consecutive)
+        return False
 
     def may_be_id(self) -> bool:
         """From a head alone: False only if the whole column could not be ids either."""
@@ -101,9 +115,12 @@ def rank_ids(columns: Iterable[Column]) -> list[Column]:
     found = [
         column
         for column in columns
-        if column.is_surely_id or (column.position == 0 and _names_rows(column)) or column.counts_rows()
+        if column.is_surely_id
+        or (column.position == 0 and (column.is_text or column.is_consecutive))
+        or column.counts_rows()
     ]
-    found = found or [column for column in columns if column.is_text and column.is_unique][:1]
+    if all(column.is_saved_index for column in found):
+        found += [column for column in columns if column.is_text and column.is_unique][:1]
     if len(found) < 2:
         return found
     return sorted(found, key=lambda column: (not column.is_unique, column.is_saved_index, not _is_named(column)))
@@ -111,14 +128,6 @@ def rank_ids(columns: Iterable[Column]) -> list[Column]:
 
 def _is_named(column: Column) -> bool:
     return column.is_surely_id or not _CLOCK_NAME.fullmatch(column.name)
-
-
-def _names_rows(first: Column) -> bool:
-    """Whether a first column holds text, or consecutive whole numbers in any order."""
-    if first.is_text:
-        return True
-    n = len(first.cells)
-    return n >= ENOUGH_ROWS and first.is_whole and np.ptp(first.numbers) == n - 1 and first.is_unique
 
 
 def ask_if_id(first: Column, others: np.ndarray) -> None:

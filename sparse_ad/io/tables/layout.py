@@ -58,18 +58,18 @@ def _usual_width(rows: dict[int, _Row]) -> int:
     return Counter(len(row) for row in list(rows.values())[::-1][:20]).most_common(1)[0][0]
 
 
-def _find_separator(lines: list[str]) -> tuple[str, dict[int, _Row]]:
-    for separator in _SEPARATORS:
+def _find_separator(lines: list[str], splits_at_spaces: bool) -> tuple[str, dict[int, _Row]]:
+    for separator in _SEPARATORS if splits_at_spaces else _SEPARATORS[:-1]:
         # Where a line has none of them, it is one cell, which may be too long for the csv module.
-        cut = [line if separator in line else line[:1000] for line in lines]
+        cut = [line if separator in line or separator == " " else line[:1000] for line in lines]
         if (rows := _split(cut, separator)) and _usual_width(rows) > 1:
             return separator, rows
     return "\t", _split(lines, "\t")  # a single column
 
 
-def find_layout(lines: list[str], name: str, options: TableOptions) -> Layout:
+def find_layout(lines: list[str], name: str, options: TableOptions, splits_at_spaces: bool) -> Layout:
     """The layout of a table that starts with ``lines``."""
-    separator, rows = _find_separator(lines)
+    separator, rows = _find_separator(lines, splits_at_spaces)
     if not rows:
         raise ValueError(f"{name} is empty")
     width = _usual_width(rows)

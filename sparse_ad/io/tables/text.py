@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from sparse_ad.errors import require
-from sparse_ad.io.location import reading
+from sparse_ad.io.location import reading, suffix_of
 from sparse_ad.io.tables.cells import FLAGS, Cells, NoNumber, as_number
 from sparse_ad.io.tables.layout import Layout, find_layout, split_lines
 from sparse_ad.io.view import MISSING, TableOptions
@@ -20,6 +21,7 @@ from sparse_ad.runtime import Runtime
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 2**16  # the layout is read from this many lines or characters, whichever is more
 _FEWEST_HEAD_LINES, _MOST_HEAD_CHARACTERS = 6, 2**20  # unless the lines are very long
 _BLOCK_BYTES, _BLOCK_LINES, _MOST_BLOCK_BYTES = 2**20, 128, 2**24  # Arrow spends time on each column of each block
+_DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
 _MOST_THREADS = 8
 _BYTES_PER_COLUMN = 2000  # of Arrow's objects
 
@@ -60,14 +62,16 @@ def _end_of_rows(text: bytes) -> int:
 
 
 class TextTable:
-    def __init__(self, path: Path, options: TableOptions) -> None:
+    def __init__(self, path: Path, options: TableOptions, is_list: bool = False) -> None:
+        """A file that ``is_list`` may be one column of labels or dates, which have spaces in them."""
         require("pyarrow.csv", "tables")
         self.path = path
         with reading(path, "UTF-8 text"), io.TextIOWrapper(self._open(), "utf-8", newline="") as file:
             lines = _head_lines(file)
         try:
             text = [line.removeprefix("\ufeff") for line in lines]
-            self._layout = layout = find_layout(text, str(path), options)
+            keeps_spaces = is_list and (suffix_of(path) != ".txt" or any(map(_DATE_AND_TIME.match, text[:2])))
+            self._layout = layout = find_layout(text, str(path), options, not keeps_spaces)
         except csv.Error as error:
             raise ValueError(f"cannot read {path} as a table: {error}") from error
         self.names, self.decimal = layout.names, layout.decimal
