@@ -7,12 +7,17 @@ Inputs are generated in FOLDER and reused. Every figure is of a whole process, s
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import av
+import numpy as np
+import tifffile
+import zarr
+from benchmark_jobs import watched
 from films import write_images, write_video
 
 from sparse_ad.datasets import two_cameras
@@ -85,8 +90,40 @@ def python(*arguments, env=None):
     return time.perf_counter() - start, output
 
 
+def awkward_streams(folder):
+    """Large frames in each kind of source, with options that hold more."""
+    film = two_cameras(40, size=96, turns=(2, 3, -1))[0][0].repeat(11, axis=1).repeat(10, axis=2)
+    makers = {
+        "hd.mp4": lambda path: write_video(path, film, refs="16", bf="8"),
+        "hd.avi": lambda path: write_video(path, film),
+        "hd-10-bit.mkv": lambda path: write_video(path, film, "libx264", "yuv444p10le"),
+        "hd-png": lambda path: write_images(path, film, "{}.png"),
+        "hd-16-bit.tif": lambda path: tifffile.imwrite(path, film * np.uint16(257), compression="zlib"),
+        "hd-float.tif": lambda path: tifffile.imwrite(path, film[:16].astype("f4"), photometric="rgb"),
+        "hd.zarr": lambda path: zarr.create_array(path, data=film, chunks=(8, *film.shape[1:])),
+    }
+    for name, make in makers.items():
+        if not (folder / name).exists():
+            make(folder / name)
+        yield (folder / name,)
+    yield folder / "hd-png", "--project", "none"
+    yield folder / "hd-16-bit.tif", "--grey", "--resize", "200x100"
+    yield make_stream(folder, "", (96, 48), 100_000), "--project", "512"
+    yield (make_stream(folder, ".mp4", (1920, 1080), 6000),)
+
+
+def limits(folder):
+    """The peak of anonymous memory under the smallest limit that a refusal names, and under twice that."""
+    for stream, *options in awkward_streams(folder):
+        command = ["project", stream, "-o", folder / "out.npy", *options, "--memory"]
+        refusal = subprocess.run([sys.executable, "-m", "sparse_ad", *command, "1MiB"], capture_output=True, text=True)
+        least = int(re.search(r"would do is (\d+)MiB", refusal.stderr)[1])
+        peaks = [f"{watched(*command, f'{limit}MiB')[1] / 2**20:.0f} of {limit} MiB" for limit in (least, 2 * least)]
+        print(stream.name, *options, ", ".join(peaks), flush=True)
+
+
 def main():
-    cases = [*SPEED_CASES, "memory"]
+    cases = [*SPEED_CASES, "memory", "limits"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("cases", nargs="*", default=cases, metavar="CASE", help=", ".join(cases))
@@ -95,6 +132,9 @@ def main():
     arguments = parser.parse_args()
     (folder := arguments.folder).mkdir(exist_ok=True)
     for case in arguments.cases:
+        if case == "limits":
+            limits(folder)
+            continue
         if case == "memory":
             for suffix, n_frames in (".mp4", 10_000), (".mp4", 100_000), ("", 10_000), ("", 100_000):
                 stream = make_stream(folder, suffix, (96, 48), n_frames)

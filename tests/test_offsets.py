@@ -1,18 +1,11 @@
 import numpy as np
 import pytest
+from camera_pairing import TIME, UNRELATED, N, offset_or_none, walk
 from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import lfilter
 
 from sparse_ad import datasets
 from sparse_ad.io.pairing import find_offset, offsets
-
-N = 1500
-TIME = np.arange(N)[:, None]
-
-
-def walk(rng, n=N, width=3):
-    return rng.normal(size=(n, width)).cumsum(axis=0)
 
 
 def two_sensors(rng, common, noise=0.05):
@@ -67,28 +60,10 @@ def test_wide_sparse_and_missing_rows():
     assert find_offset(first, second[11:]) == 11
 
 
-UNRELATED = {
-    "walks": walk,
-    "smooth": lambda rng: gaussian_filter1d(rng.normal(size=(N, 3)), 15, axis=0),
-    "noisy": lambda rng: lfilter([0.1], [1, -0.99], rng.normal(size=(N, 3)), axis=0) + rng.normal(size=(N, 3)),
-    "one drift": lambda rng: TIME / N + np.exp(-5 * TIME / N) + 0.02 * rng.normal(size=(N, 3)),
-    "one rhythm": lambda rng: np.sin(TIME / 5.3 + 6 * rng.random(3)),
-    "one step": lambda rng: (rng.integers(N) < TIME) * rng.normal(size=3) + 0.01 * rng.normal(size=(N, 3)),
-    "heavy tails": lambda rng: rng.standard_cauchy((N, 3)),
-    "constant": lambda rng: np.ones(N),
-    "short": lambda rng: np.arange(20),
-}
-
-
 @pytest.mark.parametrize("kind", UNRELATED)
 def test_no_lag_is_claimed_where_none_is_right(kind):
-    claims = 0
-    for rng in map(np.random.default_rng, range(12)):
-        try:
-            find_offset(UNRELATED[kind](rng), UNRELATED[kind](rng))
-            claims += 1
-        except ValueError as error:
-            assert "no lag stands out" in str(error)
+    pairs = ([UNRELATED[kind](rng) for _ in range(2)] for rng in map(np.random.default_rng, range(12)))
+    claims = sum(offset_or_none(*pair) is not None for pair in pairs)
     assert claims <= 1
 
 

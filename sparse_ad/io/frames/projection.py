@@ -8,7 +8,7 @@ Saved models hold only the seed: the numbers drawn here must never change.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import asdict
 from itertools import chain, islice
 from pathlib import Path
@@ -22,10 +22,11 @@ from sparse_ad.io.frames.stream import FrameStream, describe_shape
 from sparse_ad.runtime import Runtime, serial_blas
 
 _BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
-_BATCH = 64
+_BATCH, _BATCH_VALUES = 64, 2**18  # at most, in frames and in values of the table
 _TASK_FRAMES = 4096  # at most, for one worker at a time
 _MOST_DECODERS = 16  # each holds its own reference frames
-_WORTH_COMPILING = 2**32  # values in a stream; for fewer, loading Numba takes longer than it saves
+_WORTH_COMPILING = 12e9  # values for one thread; for fewer, loading Numba takes longer than it saves
+_COMPILER_BYTES = 100 * 2**20
 _ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
 _Projector = Callable[[Iterable[np.ndarray]], np.ndarray]
 
@@ -178,19 +179,26 @@ class FrameProjection:
         return self._held_bytes(stream, next(stream.read(self.options)), n_threads)
 
     def _held_bytes(self, stream: FrameStream, first: np.ndarray, n_threads: int) -> int:
-        each = stream.source.held_bytes(stream.frame_bytes) + 2**22
-        return _n_parts(stream, n_threads) * each
+        n_parts = _n_parts(stream, n_threads)
+        if self.n_components is None:
+            shared, each = 0, 12 * max(first.size, _BATCH_VALUES)
+        else:  # the signs and the Gaussian matrix; a piece that is being folded, and the buckets
+            shared = 4 * first.size + 24 * _BUCKETS * self.n_components
+            each = (1 if first.dtype == np.uint8 else 16) * min(first.size, _ROWS_PER_SUM * _BUCKETS) + 2**22
+        shared += _COMPILER_BYTES * (bool(self.n_components) and _is_compiled(stream, first, n_parts))
+        copies = 8 * stream.frame_values * bool(self.options.grey or self.options.resize)
+        return shared + n_parts * (stream.source.held_bytes(stream.frame_bytes) + copies + each)
 
     def _rows(self, stream: FrameStream, runtime: Runtime) -> np.ndarray:
         # Once glibc has freed a block this large, it reuses a frame's memory rather than return it to the kernel.
         np.empty(30 * 2**20, np.uint8)
         frames = stream.read(self.options)
         first = next(frames)
-        project, width = self._projector(first, stream), self.n_components or first.size
-        n_parts = _n_parts(stream, runtime.n_threads)
+        n_parts, width = _n_parts(stream, runtime.n_threads), self.n_components or first.size
         runtime.reserve(self._held_bytes(stream, first, runtime.n_threads), 4 * (stream.length or 0) * width)
+        project = self._projector(first, stream, n_parts)
         if stream.length is None:
-            batches = runtime.progress(_batches(project, chain([first], frames)), f"batches of {_BATCH} frames")
+            batches = runtime.progress(_batches(project, chain([first], frames), width), "batches of frames")
             return np.concatenate(list(batches))
         rows = runtime.empty((stream.length, width), "f4", written_once=True)
         if runtime.scheduler is not None and stream.source.seekable and stream.source.files():
@@ -200,19 +208,16 @@ class FrameProjection:
             for start, batch in zip(starts, runtime.distribute(_project_on_worker, tasks, self), strict=True):
                 rows[start : start + size] = batch
             return rows
-        # Each thread decodes one range of the stream. All advance a batch at a time, so an error stops them soon.
-        n_rounds = -(-stream.length // (n_parts * _BATCH))
-        starts = range(0, stream.length, size := n_rounds * _BATCH)
+        starts = range(0, stream.length, size := -(-stream.length // n_parts))
         parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
         parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
-        with ThreadPoolExecutor(len(parts)) as pool:
-            for done in runtime.progress(range(0, size, _BATCH), "frames", n_rounds):
-                batches = pool.map(lambda part: project(islice(part, _BATCH)), parts)
-                for start, batch in zip(starts, batches, strict=True):
-                    rows[start + done : start + done + len(batch)] = batch.reshape(-1, width)
+        batch = _batch_frames(width)
+        n_batches = sum(-(-min(size, stream.length - start) // batch) for start in starts)
+        for _ in runtime.progress(_fill(rows, project, dict(zip(starts, parts, strict=True))), "frames", n_batches):
+            pass
         return rows
 
-    def _projector(self, first: np.ndarray, stream: FrameStream) -> _Projector:
+    def _projector(self, first: np.ndarray, stream: FrameStream, n_parts: int) -> _Projector:
         if self.frame_shape is None:
             self.frame_shape = first.shape
         elif first.shape != self.frame_shape:
@@ -222,18 +227,43 @@ class FrameProjection:
             )
         if self.n_components is None:
             return _flatten
-        compiled = (stream.length or 0) * first.size >= _WORTH_COMPILING
-        return _Matrix(first.size, self.n_components, self.seed, compiled).project
+        return _Matrix(first.size, self.n_components, self.seed, _is_compiled(stream, first, n_parts)).project
 
 
 def _n_parts(stream: FrameStream, n_threads: int) -> int:
     return min(n_threads, _MOST_DECODERS) if stream.source.seekable else 1
 
 
+def _is_compiled(stream: FrameStream, first: np.ndarray, n_parts: int) -> bool:
+    return first.dtype == np.uint8 and (stream.length or 0) * first.size >= _WORTH_COMPILING * n_parts
+
+
 def _project_on_worker(stream: FrameStream, projection: FrameProjection) -> np.ndarray:
     return projection._rows(stream, Runtime(1))
 
 
-def _batches(project: _Projector, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    while len(batch := project(islice(frames, _BATCH))):
+def _batch_frames(width: int) -> int:
+    return max(1, min(_BATCH, _BATCH_VALUES // width))
+
+
+def _batches(project: _Projector, frames: Iterator[np.ndarray], width: int) -> Iterator[np.ndarray]:
+    while len(batch := project(islice(frames, _batch_frames(width)))):
         yield batch
+
+
+def _fill(rows: np.ndarray, project: _Projector, parts: dict[int, Iterator[np.ndarray]]) -> Iterator[None]:
+    """Project each part on a thread, to the rows from its start. Yields once a batch; an error soon stops them all."""
+
+    def advance(start: int, batches: Iterator[np.ndarray]) -> tuple[int, Iterator[np.ndarray]] | None:
+        if (batch := next(batches, None)) is None:
+            return None
+        rows[start : start + len(batch)] = batch
+        return start + len(batch), batches
+
+    with ThreadPoolExecutor(len(parts)) as pool:
+        running = {pool.submit(advance, start, _batches(project, part, rows.shape[1])) for start, part in parts.items()}
+        while running:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for rest in filter(None, [future.result() for future in done]):
+                running.add(pool.submit(advance, *rest))
+                yield

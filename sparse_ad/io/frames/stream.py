@@ -89,9 +89,13 @@ class FrameStream:
         return stream
 
     @property
-    def frame_bytes(self) -> int:
+    def frame_values(self) -> int:
         """Of a stored frame; 0 until one has been read."""
-        return int(np.prod(self._first[1])) * self._first[2].itemsize if self._first else 0
+        return int(np.prod(self._first[1])) if self._first else 0
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.frame_values * self._first[2].itemsize if self._first else 0
 
     def gaps(self) -> list[int]:
         """Rows before which frames seem to be missing, going by file numbers or timestamps."""

@@ -4,6 +4,7 @@ import os
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -16,6 +17,7 @@ from sparse_ad.io.frames.viewing import by_display_matrix
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".gif")
 _EXACT_TIMESTAMPS = {"mp4", "matroska"}
 _TRANSPORT_PACKETS = (188, 192, 204)  # bytes; a whole transport stream is a multiple of one of these
+_MOST_THREADS = 16  # that FFmpeg gives one decoder
 _INTRA = 1  # FFmpeg's picture type
 _REFERENCES = 16  # the most frames that a codec may refer to or reorder
 
@@ -75,7 +77,8 @@ class VideoFrames(FrameSource):
         return [self.name]
 
     def held_bytes(self, frame_bytes: int) -> int:
-        return (_REFERENCES + 4) * frame_bytes
+        n_threads = 0 if self.seekable else min(os.cpu_count() or 1, _MOST_THREADS)
+        return (_REFERENCES + 4 + 2 * n_threads) * frame_bytes
 
     def read(self, indices: Indices, as_shown: bool = True) -> Iterator[np.ndarray]:
         av = require("av", "images")
@@ -90,7 +93,7 @@ class VideoFrames(FrameSource):
                 decoder.options = {"err_detect": "explode"}
             pixel_format = _pixel_format(decoder.format)
             try:
-                matrix = self._display_matrix() if as_shown else None
+                matrix = self._display_matrix if as_shown else None
                 for frame in self._decode_from(container, track, index):
                     if frame.is_corrupt or (self.seekable and frame.pts != self.stamps[index]):
                         break
@@ -104,6 +107,7 @@ class VideoFrames(FrameSource):
                 raise ValueError(f"cannot read {self.label(index)}: {error.strerror}") from error
         raise ValueError(f"cannot read {self.label(index)}: it is damaged or missing")
 
+    @cached_property
     def _display_matrix(self) -> np.ndarray | None:
         """Of the first frame, which holds for all."""
         with self._open() as (container, track):

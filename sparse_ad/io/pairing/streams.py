@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
 from sparse_ad.io.pairing.times import nearest
@@ -94,6 +93,8 @@ def pair_streams(
 
 
 def _signal_or_stream(source: Any, name: str, runtime: Runtime) -> Track:
+    from scipy import sparse
+
     if isinstance(source, FrameStream | str | os.PathLike) or np.ndim(source) > 2:
         return track_of(_as_stream(source), FrameProjection(), runtime)
     data = sparse.csr_array(source) if sparse.issparse(source) else np.asarray(source)

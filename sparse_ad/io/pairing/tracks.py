@@ -10,7 +10,7 @@ from numpy import ndarray as Array
 from sparse_ad.errors import Message, use
 from sparse_ad.io.blocks import gather_rows
 from sparse_ad.io.frames.source import Indices
-from sparse_ad.io.pairing.times import as_seconds, match, usual_interval
+from sparse_ad.io.pairing.times import as_seconds, match, nearest, usual_interval
 from sparse_ad.runtime import Runtime
 
 
@@ -80,7 +80,7 @@ def _starts_by_clock(tracks: Sequence[Track]) -> list[float]:
 
 def _tell_start(first: Track, other: Track, start: float, doubt: float, times: Sequence[Array], by_time: bool) -> str:
     early, late, own = (first, other, times[0]) if start >= 0 else (other, first, times[1])
-    count, doubt = (round(span / usual_interval(own)) for span in (abs(start), doubt))
+    count, doubt = int(nearest(own, abs(start))), round(doubt / usual_interval(own))
     about = f", give or take {doubt:,}" * bool(doubt)
     if not count:
         return f"{other.name} starts with {first.name}{about}."
