@@ -211,8 +211,7 @@ class FrameProjection:
         starts = range(0, stream.length, size := -(-stream.length // n_parts))
         parts: list[Iterator[np.ndarray]] = [chain([first], islice(frames, size - 1))]
         parts += [stream.part(start, start + size).read(self.options) for start in starts[1:]]
-        batch = _batch_frames(width)
-        n_batches = sum(-(-min(size, stream.length - start) // batch) for start in starts)
+        n_batches = sum(-(-min(size, stream.length - start) // _batch_frames(width)) for start in starts)
         for _ in runtime.progress(_fill(rows, project, dict(zip(starts, parts, strict=True))), "frames", n_batches):
             pass
         return rows
