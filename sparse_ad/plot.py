@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from sparse_ad.inputs.rows import some_rows
 from sparse_ad.io.frames import FrameStream
+from sparse_ad.neighbors.focus.directions import principal_axes
 
 _GRID = 200  # cells along each side; one marker covers a cell
 _MOST_IN_LEGEND = 20
@@ -157,8 +158,6 @@ def spectrum(source: Any, *, ax: Axes | None = None) -> Axes:
 
 def _principal_plane(view: Any) -> tuple[np.ndarray, list[str]]:
     """A view's two main directions, learnt from a sample of its rows."""
-    from sklearn.utils.extmath import randomized_svd
-
     view = view.tocsr() if hasattr(view, "nnz") else np.asarray(view).reshape(len(view), -1)
     n, width = view.shape
     if width <= 2:
@@ -167,7 +166,8 @@ def _principal_plane(view: Any) -> tuple[np.ndarray, list[str]]:
     sample = view[some_rows(n, int(np.clip(2**21 // width, 50, 2000)))]
     sample = np.asarray(sample.toarray() if hasattr(sample, "nnz") else sample, float)
     centre = np.nanmean(sample, axis=0)
-    directions = randomized_svd(np.nan_to_num(sample - centre), 2, random_state=0)[2].T
+    offsets = np.nan_to_num(sample - centre)
+    directions = principal_axes((offsets / (np.abs(offsets).max() or 1)).astype(np.float32), np.zeros(width), 2)
     step = max(1, 2**19 // width)
     points = np.concatenate([view[start : start + step] @ directions for start in range(0, n, step)])
     return points - centre @ directions, ["principal component 1", "principal component 2"]

@@ -71,11 +71,12 @@ def test_files(follow):
 
 
 def test_cameras(follow):
-    names = follow("cameras.md", ("python", "sh"))
-    angle = names["dog_angle"][5:]
-    assert circle_r2(pd.read_csv("angle.csv"), angle) > 0.9
-    assert circle_r2(pd.read_csv("new.csv"), angle[:100]) > 0.8
-    assert main(["transform", "cameras.model", "-", "right", "--frames", "100", "-o", "again.csv"]) == 0
+    angle = follow("cameras.md", ("python", "sh"))["dog_angle"]
+    views, late = (["-", "right"], 5) if Path("right").exists() else (["left.mp4", "-"], 0)  # as released, and today
+    fitted, new = (pd.read_csv(name, index_col="frame") for name in ("angle.csv", "new.csv"))
+    assert circle_r2(fitted, angle[fitted.index]) > 0.9
+    assert circle_r2(new, angle[new.index + late]) > 0.8
+    assert main(["transform", "cameras.model", *views, "--frames", "100", "-o", "again.csv"]) == 0
     assert Path("again.csv").read_text() == Path("new.csv").read_text()
 
 

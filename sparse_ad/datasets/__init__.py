@@ -1,7 +1,7 @@
 """Generated scenes whose common variable is known.
 
 Each scene of views returns ``(views, x)``: aligned views and the common variable, an angle in turns.
-The scenes in ``dynamics`` and ``landscapes`` are changing data.
+The scenes in ``dynamics``, ``landscapes`` and ``seasons`` are changing data.
 """
 
 from sparse_ad.datasets.cameras import two_cameras
@@ -9,6 +9,7 @@ from sparse_ad.datasets.dynamics import double_gyre, evolving_barbell, standard_
 from sparse_ad.datasets.landscapes import two_sensors
 from sparse_ad.datasets.manifolds import closed_curve, loops, tori, twisted_tori
 from sparse_ad.datasets.score import circle_r2
+from sparse_ad.datasets.seasons import seasonal_landscape
 
 __all__ = [
     "circle_r2",
@@ -16,6 +17,7 @@ __all__ = [
     "double_gyre",
     "evolving_barbell",
     "loops",
+    "seasonal_landscape",
     "standard_map",
     "tori",
     "twisted_tori",

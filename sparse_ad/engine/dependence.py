@@ -18,6 +18,7 @@ from scipy import sparse
 
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.extension import FittedView
+from sparse_ad.inputs.rows import block_rows, some_rows
 from sparse_ad.kernel import Kernel, Walk
 from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.runtime import Runtime, serial_blas
@@ -102,10 +103,13 @@ def _feature_sets(walk: Walk, points: Any, sample: Array, seed: int, runtime: Ru
         walk, sample = Kernel.fit(graph, 5, None).walk(graph, True, 0, runtime), everyone
     if points is not None:
         # Clipping keeps a few wild rows from being all that is seen.
-        low, high = np.quantile(points[:: len(points) // 1000 + 1], [0.002, 0.998], axis=0)
-        points = (np.clip(points, low, high) - low) / np.where(high > low, high - low, 1)
+        low, high = np.quantile(
+            points[some_rows(len(points), min(1000, 8 * block_rows(points)))], [0.002, 0.998], axis=0
+        )
+        spans, size = np.where(high > low, high - low, 1), block_rows(points)
         mixing = rng.standard_normal((points.shape[1], WIDTH)) if points.shape[1] > WIDTH else np.eye(points.shape[1])
-        sets[0] = (points @ mixing).astype(np.float32)
+        blocks = (np.clip(points[top : top + size], low, high) for top in range(0, len(points), size))
+        sets[0] = np.vstack([(block - low) / spans @ mixing for block in blocks], dtype=np.float32)
     # A step of the walk blurs the cells' borders, which fall by chance.
     step = sparse.diags_array(1 / walk.degree[sample]) @ walk.affinities()[sample]
     for cells, count in _partitions(walk, rng, runtime):

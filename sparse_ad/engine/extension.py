@@ -125,7 +125,8 @@ class FittedView:
         if not self.geometry.has_dense_points:
             return None
         if self.data is None:
-            return self.points[samples]
+            out = self.runtime.empty((len(samples), self.points.shape[1]), np.float32, written_once=True)
+            return np.take(self.points, samples, axis=0, out=out, mode="clip")
         return self.geometry.points(self.data, self.rows[samples], self.runtime)
 
     def keep_whole(self) -> None:

@@ -16,14 +16,18 @@ from sparse_ad.kernel import Kernel, Walk
 from sparse_ad.neighbors import Barrier
 from sparse_ad.neighbors.geometry import has_linear_metric
 from sparse_ad.neighbors.locality import CACHED_ROWS, in_local_order
+from sparse_ad.neighbors.reduced import LEAST_WIDTH
 from sparse_ad.operators.recipes import Recipe
 from sparse_ad.runtime import Runtime
 
 DOMINANT_GROUP = 0.4  # of the samples, in one group
 
 
-def _is_searched_by_tree(view: View) -> bool:
-    return view.geometry.has_dense_points and has_linear_metric(view.geometry.metric)
+def _gains_from_order(view: View) -> bool:
+    """Whether it has narrow points that the tree searches. Wide ones would cost more to copy than that saves."""
+    geometry = view.geometry
+    is_narrow = geometry.projection is not None or view.data.shape[1] < LEAST_WIDTH
+    return is_narrow and geometry.has_dense_points and has_linear_metric(geometry.metric)
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Problem:
     def _in_local_order(self, rows: Array) -> Array:
         """What is near in one view is fairly near in the others, so one order serves all."""
         is_whole = all(view.present[rows].all() for view in self.views)
-        if len(rows) <= CACHED_ROWS or not is_whole or not all(map(_is_searched_by_tree, self.views)):
+        if len(rows) <= CACHED_ROWS or not is_whole or not all(map(_gains_from_order, self.views)):
             return rows
         seed, view = self.settings.seed, min(self.views, key=lambda view: view.own_seed(0))
         with self.runtime.stage("ordering"):

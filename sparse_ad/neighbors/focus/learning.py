@@ -9,10 +9,10 @@ from sparse_ad.inputs.rows import some_rows
 from sparse_ad.neighbors.focus import directions
 from sparse_ad.neighbors.focus.pilot import BLOCKS, Pilot, proven_gain, squared_reach, walk_on
 from sparse_ad.neighbors.focus.units import (
-    LEARNING_WIDTH,
     WIDTH,
     ScaledSample,
     choose_scalings,
+    few_points,
     scaled_geometry,
     scales_to_try,
     unit_variance,
@@ -41,13 +41,6 @@ class ViewToFocus(NamedTuple):
     geometry: Geometry
     may_rescale: bool  # False if the user chose the scaling
     seed: int
-
-
-def resident_bytes(n: int, widths: list[int], n_threads: int) -> float:
-    """The most that learning holds at once, for views with this many values a row."""
-    rows = min(n, THOROUGH_ROWS, max(SCALING_ROWS, SAMPLE_VALUES // max(widths)))
-    kept = sum(12 * min(width, LEARNING_WIDTH) + 400 for width in widths)
-    return rows * (kept + 12 * sum(sorted(widths)[-n_threads:]))
 
 
 def sample_size(n: int, views: list[tuple[Any, Geometry]]) -> int:
@@ -95,9 +88,9 @@ class _Learner:
 
     def _scalings(self, views: list[ViewToFocus], rows: Array, pilot: Pilot) -> list[tuple[str | None, Geometry]]:
         """Each view's scale and the geometry that has it."""
-        few, runtime = rows[some_rows(len(rows), 1000)], self.runtime
+        runtime = self.runtime
         trials = runtime.map(
-            lambda view: scales_to_try(view.geometry.points(view.data, few, runtime)) * view.may_rescale, views
+            lambda view: scales_to_try(few_points(view.data, rows, view.geometry, runtime)) * view.may_rescale, views
         )
         if not any(trials):
             return [(None, view.geometry) for view in views]

@@ -39,10 +39,15 @@ def _is_rounding(spreads: Array) -> Array:
     return spreads <= ROUNDING * spreads.max()
 
 
+def few_points(data: Any, rows: Array, geometry: Geometry, runtime: Runtime) -> Any:
+    """Enough to tell the features' spreads."""
+    return geometry.points(data, rows[some_rows(len(rows), np.clip(2**21 // data.shape[1], 200, 1000))], runtime)
+
+
 def scaled_geometry(data: Any, rows: Array, given: Geometry, scale: str, runtime: Runtime) -> Geometry:
     """``given`` under another scaling, which does not magnify what rounding has left in constant features."""
     geometry = Geometry.learn(data, rows, given.metric, scale, runtime)
-    spreads = _spreads(given.points(data, rows[some_rows(len(rows), 1000)], runtime))
+    spreads = _spreads(few_points(data, rows, given, runtime))
     assert geometry.scaling is not None
     geometry.scaling.factor[_is_rounding(spreads) & (spreads > 0)] *= ROUNDING / 10
     return geometry
