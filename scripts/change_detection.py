@@ -1,96 +1,218 @@
-"""Change between a visible and a thermal-like sensor, and, given their folder, on real pairs of images.
+"""How well and how fast change_map finds change, on generated scenes and, given their folder, on real pairs.
 
-python scripts/change_detection.py [--data FOLDER] [--perturb] [--method diffusion] [-o change_detection.png]
+python scripts/change_detection.py real scenes shifts altered unchanged speed large [--data FOLDER] [-o PICTURE.png]
 """
 
 import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
+from change_scenes import flood, replaced_fields, roads, swapped_covers, with_noise
 from scipy import ndimage
+from skimage.filters import threshold_otsu
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from sparse_ad import change_map, plot
 from sparse_ad.datasets import two_sensors
 
-PATCH = 10
+SHIFTS = [(1, 0), (-2, 2), (3, -4), (5, 5), (0, -5), (2.5, -1.5)]
 
 
-def with_noise(image, share, rng):
-    return image + share * image.std(axis=(0, 1)) * rng.standard_normal(image.shape)
+def real_pairs(arguments):
+    """Each pair's name, images and truth. The truth is NaN where nobody labelled it."""
+    for path in sorted(arguments.data.glob("cd_*.npz")) if arguments.data else ():
+        if not arguments.only or path.stem[3:] in arguments.only:
+            with np.load(path) as file:
+                yield (
+                    path.stem[3:],
+                    file["view1"],
+                    file["view2"],
+                    np.where(file.get("labeled", True), file["mask"], np.nan),
+                )
 
 
-def hyperspectral_pair(path, rng):
-    """Two noisy sensors with disjoint bands. In the second, five patches are of another land cover."""
-    with np.load(path) as file:
-        cube, labels = file["cube"].astype(float), file["labels"]
-    windows = np.lib.stride_tricks.sliding_window_view(labels, (PATCH, PATCH))
-    corners = rng.permutation(np.argwhere((np.ptp(windows, axis=(2, 3)) == 0) & (windows[..., 0, 0] > 0)))
-    covers, later, mask = labels[tuple(corners.T)], cube.copy(), np.zeros(labels.shape, bool)
-    for corner, cover in zip(corners[:5], covers, strict=False):
-        donor = rng.choice(corners[covers != cover])
-        target, source = (np.s_[row : row + PATCH, column : column + PATCH] for row, column in (corner, donor))
-        later[target], mask[target] = cube[source], True
-    return with_noise(cube[..., :100], 0.1, rng), with_noise(later[..., 100:], 0.1, rng), mask
+def quality(scores, mask, truth):
+    known = ~np.isnan(truth)
+    return roc_auc_score(truth[known], scores[known]), cohen_kappa_score(truth[known], mask[known])
 
 
-def pairs(folder):
-    """Each pair's name, images, true mask, and the pixels where the truth is known."""
-    generated = {"two sensors": two_sensors()}
-    for name in ("sardinia", "yellowriver", "taizhou") if folder else ():
-        with np.load(folder / f"cd_{name}.npz") as file:
-            yield name, (file["view1"], file["view2"], file["mask"], file.get("labeled", file["mask"] | True))
-    if folder:
-        generated["indian_pines"] = hyperspectral_pair(folder / "indian_pines.npz", np.random.default_rng(0))
-    for name, (before, after, mask) in generated.items():
-        yield name, (before, after, mask, mask | True)
+def ours(before, after, truth, **options):
+    return quality(*change_map(before, after, return_mask=True, **options), truth)
 
 
-def perturbations(before, after, mask, known):
-    rng, arrays = np.random.default_rng(0), (before, after, mask, known)
-    yield "flipped", [array[::-1].swapaxes(0, 1) for array in arrays]
-    yield "cropped", [array[len(mask) // 5 :, : 4 * mask.shape[1] // 5] for array in arrays]
-    yield "halved", [array[::2, ::2] for array in arrays]
-    yield "doubled", [array.repeat(2, axis=0).repeat(2, axis=1) for array in arrays]
-    yield "noisy", (with_noise(before, 0.5, rng), with_noise(after, 0.5, rng), mask, known)
-    yield "shifted", (before, ndimage.shift(after, (1, 1, 0), order=0, mode="nearest"), mask, known)
-    yield "unchanged", (with_noise(after, 0.3, rng), with_noise(after, 0.3, rng), mask & False, known)
+def difference(before, after, truth):
+    """The length of the difference of the standardised bands, cut at Otsu's threshold."""
+    if before.shape != after.shape:
+        return np.nan, np.nan
+    first, second = (np.atleast_3d((image - image.mean((0, 1))) / image.std((0, 1))) for image in (before, after))
+    scores = np.linalg.norm(first - second, axis=2)
+    return quality(scores, scores > threshold_otsu(scores), truth)
 
 
-def report(name, before, after, truth, known, method):
-    scores, mask = change_map(before, after, method=method, return_mask=True)
-    quality = ""
-    if truth.any():
-        auc, kappa = roc_auc_score(truth[known], scores[known]), cohen_kappa_score(truth[known], mask[known])
-        quality = f"AUC {auc:.3f}  kappa {kappa:.2f}"
-    print(f"{name:16} masked {mask.mean():6.1%}  {quality}", flush=True)
-    return scores, mask
+def show(name, pairs):
+    found = np.array([[*ours(*pair, random_state=seed), *difference(*pair)] for seed, pair in enumerate(pairs)])
+    auc, kappa, plain_auc, plain_kappa = found.mean(axis=0)
+    plain = "" if np.isnan(plain_auc) else f"   difference: AUC {plain_auc:.3f}  kappa {plain_kappa:.2f}"
+    print(
+        f"{name:34} AUC {auc:.3f}  kappa {kappa:.2f} ({found[:, 1].min():.2f} to {found[:, 1].max():.2f}){plain}",
+        flush=True,
+    )
+
+
+def real(arguments):
+    for name, *pair in real_pairs(arguments):
+        show(name, [pair] * arguments.seeds)
+
+
+def scenes(arguments):
+    makers = {
+        "two sensors": lambda seed: two_sensors(seed=seed),
+        "two sensors, 128 pixels, 30%": lambda seed: two_sensors((128, 128), 0.3, seed=seed),
+        "two sensors, 600 pixels, 0.2%": lambda seed: two_sensors((600, 600), 0.002, seed=seed),
+        "flood, radar of one look": lambda seed: flood(seed=seed),
+        "flood, radar, 35%": lambda seed: flood(200, 0.35, 3, seed=seed),
+        "flood, optical and radar": lambda seed: flood(400, 0.05, 2, True, seed),
+    }
+    if folder := arguments.data:
+        image = np.load(folder / "indian_pines.npz")["cube"][..., 10:90:20].astype(float)
+        makers |= {
+            "Indian Pines, disjoint bands": lambda seed: replaced_fields(folder / "indian_pines.npz", seed=seed),
+            "Indian Pines, the same bands": lambda seed: replaced_fields(folder / "indian_pines.npz", True, seed),
+            "Indian Pines, roads 1 pixel wide": lambda seed: roads(image, 1, seed),
+            "Indian Pines, roads 3 pixels wide": lambda seed: roads(image, 3, seed),
+            "NDVI, covers swapped": lambda seed: swapped_covers(folder / "ndvi_series.npz", seed),
+        }
+    for name, make in makers.items():
+        show(name, map(make, range(arguments.seeds)))
+
+
+def shifts(arguments):
+    print("The share of kappa that is kept when the second image is moved by", *SHIFTS)
+    for name, before, after, truth in [("two sensors", *two_sensors()), *real_pairs(arguments)]:
+        moved = (ndimage.shift(np.atleast_3d(after), (*by, 0), order=1, mode="nearest") for by in SHIFTS)
+        kappa = ours(before, after, truth)[1]
+        print(f"{name:18}", *(f"{ours(before, image, truth)[1] / kappa:5.0%}" for image in moved), flush=True)
+
+
+def altered(arguments):
+    for name, *pair in real_pairs(arguments):
+        (height, width), rng = pair[2].shape, np.random.default_rng(0)
+        copies = {
+            "flipped": [array[::-1].swapaxes(0, 1) for array in pair],
+            "cropped": [array[height // 5 :, : 4 * width // 5] for array in pair],
+            "halved": [array[::2, ::2] for array in pair],
+            "doubled": [array.repeat(2, axis=0).repeat(2, axis=1) for array in pair],
+            "noisy": [with_noise(pair[0], 0.2, rng), with_noise(pair[1], 0.2, rng), pair[2]],
+        }
+        print(f"{name:18}", *(f"{kind} {ours(*copy)[1]:.2f} " for kind, copy in copies.items()), flush=True)
+
+
+def unchanged(arguments):
+    rng = np.random.default_rng(0)
+    kinds = {
+        "two sensors": [two_sensors(changed=0, seed=seed)[:2] for seed in range(10)],
+        "radar": [flood(changed=0, seed=seed)[:2] for seed in range(5)],
+        "optical and radar": [flood(300, 0, 2, True, seed)[:2] for seed in range(5)],
+    }
+    images = [image[:400, :400].astype(float) for _, *pair, _ in real_pairs(arguments) for image in pair]
+    for share in (0.05, 0.3) if images else ():
+        kinds[f"real images, noise {share}"] = [(with_noise(x, share, rng), with_noise(x, share, rng)) for x in images]
+    if images:
+        kinds["real images, shifted"] = [(x[3:, :-2], with_noise(x[:-3, 2:], 0.05, rng)) for x in images]
+        kinds["real images, blurred"] = [(x, ndimage.gaussian_filter(x, 1, axes=(0, 1))) for x in images]
+    for name, pairs in kinds.items():
+        shares = [change_map(*pair, return_mask=True)[1].mean() for pair in pairs]
+        print(f"{name:26} masked: median {np.median(shares):.2%}, most {max(shares):.2%}", flush=True)
+
+
+def speed(_):
+    change_map(*two_sensors()[:2])  # loads the compiled kernels
+    for side, bands in ((200, 6), (1000, 1), (1000, 4), (1000, 6)):
+        pair, start, used = (
+            two_sensors((side, side), bands=(bands, bands))[:2],
+            time.perf_counter(),
+            time.process_time(),
+        )
+        change_map(*pair)
+        print(
+            f"{side} x {side} x {bands}: {time.perf_counter() - start:.2f} s, {time.process_time() - used:.2f} s of CPU"
+        )
+
+
+def large(arguments):
+    """The command on two GeoTIFFs of 4 bands, which repeat one generated scene."""
+    import rasterio
+
+    *images, truth = two_sensors((1000, 1000), bands=(4, 4))
+    side, grid = 1000 * arguments.repeats, rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, image in zip("ab", images, strict=True):
+            strip = np.tile((2000 + 3000 * image).astype(np.uint16).transpose(2, 0, 1), arguments.repeats)
+            with rasterio.open(
+                f"{folder}/{name}.tif", "w", "GTiff", side, side, 4, "EPSG:32633", grid, "uint16"
+            ) as file:
+                for top in range(0, side, 1000):
+                    file.write(strip, window=((top, top + 1000), (0, side)))
+        command = [
+            "change",
+            "a.tif",
+            "b.tif",
+            "-o",
+            "scores.tif",
+            "--mask",
+            "mask.tif",
+            "--report",
+            "report.html",
+            "-q",
+            "--memory",
+        ]
+        start, peak = time.perf_counter(), {"RssAnon": 0, "VmHWM": 0}
+        process = subprocess.Popen([sys.executable, "-m", "sparse_ad", *command, arguments.memory], cwd=folder)
+        while process.poll() is None:
+            for key, size in re.findall(r"(RssAnon|VmHWM):\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                peak[key] = max(peak[key], int(size) // 1024)
+            time.sleep(0.02)
+        seconds = time.perf_counter() - start
+        with rasterio.open(f"{folder}/mask.tif") as file:
+            kappa = cohen_kappa_score(truth.ravel(), file.read(1, window=((side - 1000, side),) * 2).ravel())
+    print(f"{side} x {side} x 4: {seconds:.0f} s, {sum(os.times()[2:4]):.0f} s of CPU, kappa {kappa:.2f}")
+    print(f"peak {peak['RssAnon']} MiB, or {peak['VmHWM']} MiB with mapped files")
+
+
+def draw(arguments):
+    from matplotlib.figure import Figure
+
+    cases = [("two sensors", *two_sensors()), *real_pairs(arguments)]
+    figure = Figure((14, 3 * len(cases)), layout="constrained")
+    for row, (name, before, after, truth) in zip(figure.subplots(len(cases), 4, squeeze=False), cases, strict=True):
+        scores, mask = change_map(before, after, return_mask=True)
+        plot.change_map(scores, before, after, mask=mask, axes=row[:3])
+        row[3].imshow(truth, cmap="cividis")
+        row[3].set(title=f"{name}: the truth", xticks=[], yticks=[])
+    figure.savefig(arguments.output, dpi=80)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder of cd_*.npz and indian_pines.npz")
-    parser.add_argument("--perturb", action="store_true", help="also score altered copies of each pair")
-    parser.add_argument("--method", default="residual")
-    parser.add_argument("-o", "--output", default="change_detection.png")
+    parts = {part.__name__: part for part in (real, scenes, shifts, altered, unchanged, speed, large)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["real", "scenes"], help=", ".join(parts))
+    parser.add_argument("--data", type=Path, help="the folder of cd_*.npz, indian_pines.npz and ndvi_series.npz")
+    parser.add_argument("--only", nargs="+", help="the names of the real pairs to use")
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--repeats", type=int, default=10, help="the side of the large pair, in thousands of pixels")
+    parser.add_argument("--memory", default="1GiB", help="the limit for the large pair")
+    parser.add_argument("-o", "--output", help="draw the pairs and their maps to this file")
     arguments = parser.parse_args()
-    cases = dict(pairs(arguments.data))
-    figure, axes = plt.subplots(len(cases), 4, figsize=(14, 3 * len(cases)), squeeze=False, layout="constrained")
-    for row, (name, case) in zip(axes, cases.items(), strict=True):
-        scores, mask = report(name, *case, arguments.method)
-        plot.change_map(scores, *case[:2], mask=mask, axes=row[:3])
-        row[3].imshow(case[2], cmap="gray")
-        row[3].set(title=f"{name}: the truth", xticks=[], yticks=[])
-        for kind, altered in perturbations(*case) if arguments.perturb else ():
-            report(f"  {kind}", *altered, arguments.method)
-    for draw in range(1, 10) if arguments.data else ():
-        before, after, mask = hyperspectral_pair(arguments.data / "indian_pines.npz", np.random.default_rng(draw))
-        report(f"  draw {draw}", before, after, mask, mask | True, arguments.method)
-    for share in (0, 0.005, 0.15, 0.3) if arguments.perturb else ():
-        before, after, mask = two_sensors(changed=share)
-        report(f"{share:.1%} changed", before, after, mask, mask | True, arguments.method)
-    figure.savefig(arguments.output, dpi=80)
+    for name in arguments.parts:
+        parts[name](arguments)
+    if arguments.output:
+        draw(arguments)
 
 
 if __name__ == "__main__":

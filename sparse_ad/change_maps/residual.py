@@ -1,80 +1,117 @@
-"""The default score: how differently the two images' walks average the images' features.
+"""The default score: how far each image's features move when the other image's walk averages them.
 
-A step of one image's walk leads to the pixels that look alike in that image. Where nothing has
-changed these look alike in the other image too, so ``(P_before − P_after) F`` is small.
+A step of one image's walk leads to the pixels that look alike in that image, and so leaves its own features as
+they are. Where nothing has changed those pixels look alike in the other image too, and its features stay as well.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.kernel import Kernel
+from sparse_ad.change_maps.features import size
 from sparse_ad.neighbors import build_index
 from sparse_ad.runtime import Runtime
 
-LANDMARKS, PIXELS_PER_LANDMARK = 4096, 4  # sparse enough that a pixel's neighbours are not just those beside it
 NEIGHBORS, PIXEL_NEIGHBORS = 48, 4  # a pixel takes a short step to the landmarks, and a wide one among them
-REFITS = 4
-RIDGE = 0.002  # of the usual gaps' variance, so that no direction is taken to be free of noise
-KEPT_SHARE, KEPT_MEDIANS = 0.7, 1.5  # a refit drops only the landmarks that score above both
-BLOCK_PIXELS = 2**16
+JOINT_NEIGHBORS, JOINT_AXES = 24, 6  # of the walk on both images at once
+JOINT_SHARE = 0.6  # of a pixel's score, which comes from the pixels that resemble it in both
+REFITS = 3
+KEPT_SHARE, KEPT_MEDIANS = 0.75, 1.5  # a refit drops only the landmarks that score above both
+RIDGE = 0.03  # of the usual gaps' variance, so that no faint direction outweighs the strong ones
+LEAST_NOISE = 0.03  # in standard deviations of an image; rounding and resampling stay below it
+SLACK = 0.7  # pixels by which an edge may be out of place
 
 
-class _LandmarkWalk:
-    """Steps from any pixel to the landmarks that resemble it in one image."""
+class _Walk:
+    """Steps from any pixel to the landmarks that resemble it."""
 
-    def __init__(self, points: Array, seed: int, runtime: Runtime) -> None:
-        self.index, self.k = build_index(points, "euclidean", seed, runtime), min(NEIGHBORS, len(points))
-        self.kernel = Kernel.fit(self.index.query(points, self.k), self.k, None)
+    def __init__(self, points: Array, seed: int) -> None:
+        self.points, self.index = points, build_index(points, "euclidean", seed, Runtime(1))
 
-    def average(self, points: Array, values: Array, k: int = NEIGHBORS) -> Array:
-        return self.kernel.first_step(self.index.query(points, min(k, self.k))) @ values
-
-
-class _Norm:
-    """The size of a gap between the two walks' means, against the gaps that are usual where nothing has changed."""
-
-    def __init__(self, usual_gaps: Array, split: int) -> None:
-        self.split, self.whitenings = split, []
-        sides = np.hsplit(usual_gaps.astype(np.float64), [split])
-        covariances = [side.T @ side / len(side) + 1e-18 * np.eye(side.shape[1]) for side in sides]
-        # Each image counts the same, however noisy, and the scores stay in standard deviations of an image.
-        unit = (np.trace(covariances[0]) * np.trace(covariances[1])) ** 0.25 / 2
-        for covariance in covariances:
-            variances, axes = np.linalg.eigh(covariance)
-            padded = variances + RIDGE * variances.sum()
-            self.whitenings.append((unit * axes / np.sqrt(padded * np.sum(variances / padded))).astype(np.float32))
-
-    def __call__(self, gaps: Array) -> Array:
-        sides = zip(np.hsplit(gaps, [self.split]), self.whitenings, strict=True)
-        first, second = (np.ascontiguousarray(side) @ whitening for side, whitening in sides)
-        return np.sqrt(np.vecdot(first, first)) + np.sqrt(np.vecdot(second, second))
+    def neighbors(self, points: Array, k: int) -> Array:
+        flat = np.ascontiguousarray(points.reshape(-1, points.shape[-1]))
+        return self.index.query(flat, min(k, len(self.points))).indices.reshape(*points.shape[:-1], -1)
 
 
-def residual_scores(features: list[Array], pixels: Array, out: Array, seed: int, runtime: Runtime) -> None:
-    """Write the scores of ``pixels``, which are rows of both ``features``, into ``out``."""
-    count = min(LANDMARKS, max(len(pixels) // PIXELS_PER_LANDMARK, min(len(pixels), 2 * NEIGHBORS)))
-    landmarks = np.random.default_rng(seed).choice(pixels, count, replace=False)
-    points, split = [np.ascontiguousarray(own[landmarks]) for own in features], features[0].shape[1]
-    values, trusted, serial = np.hstack(points), np.ones(count, bool), Runtime(1)
-    with runtime.stage("landmarks", f"{count:,} pixels"):
-        for refit in range(REFITS + 1):
+def _mean(values: Array, neighbors: Array) -> Array:
+    total = values.take(neighbors[..., 0], axis=0)
+    for column in range(1, neighbors.shape[-1]):
+        total += values.take(neighbors[..., column], axis=0)
+    return total / neighbors.shape[-1]
 
-            def fit(own: Array, kept: Array = trusted) -> tuple[_LandmarkWalk, Array]:
-                walk = _LandmarkWalk(own[kept], seed, serial)
-                return walk, walk.average(own, values[kept])
 
-            walks, means = map(list, zip(*runtime.map(fit, points), strict=True))
-            norm = _Norm((means[0] - means[1])[trusted], split)
-            if refit < REFITS:  # changed landmarks would teach the walks that their change is normal
-                scores = norm(means[0] - means[1])
-                trusted = scores <= max(np.quantile(scores, KEPT_SHARE), KEPT_MEDIANS * np.median(scores))
-    fields = [mean[trusted] for mean in means]
+class _Expectation:
+    """What one image's walk expects of the other's features. The last column of both is the slope, not a feature.
 
-    def score(part: slice) -> None:
-        rows = pixels[part]
-        sides = zip(walks, features, fields, strict=True)
-        first, second = (walk.average(own[rows], field, PIXEL_NEIGHBORS) for walk, own, field in sides)
-        out[rows] = norm(first - second)
+    It learns from the ``trusted`` landmarks. ``alike`` lists each landmark's neighbours among them all.
+    """
 
-    with runtime.stage("scores", f"{len(pixels):,} pixels"):
-        runtime.blocks(score, len(pixels), BLOCK_PIXELS, "pixels")
+    def __init__(self, source: Array, target: Array, trusted: Array, alike: Array, seed: int) -> None:
+        known, values = source[trusted, 0, :-1], target[trusted, 0, :-1]
+        # A mean over neighbours flattens a trend, so the walk carries only what a linear map leaves.
+        centred = known - known.mean(axis=0, dtype=np.float64)
+        gram = centred.T @ centred + 1e-4 * len(known) * np.eye(known.shape[1])
+        self.trend, self.walk = np.linalg.solve(gram, centred.T @ values).astype(np.float32), _Walk(known, seed)
+        rest = values - known @ self.trend
+        self.field = _mean(rest, self.walk.neighbors(known, NEIGHBORS))
+        gaps = (rest - self.field).astype(np.float64)
+        variances, axes = np.linalg.eigh(gaps.T @ gaps / len(gaps))
+        variances += LEAST_NOISE**2 / len(variances)
+        padded = variances + RIDGE * variances.sum()
+        self.whitening = (axes / np.sqrt(padded * np.sum(variances / padded))).astype(np.float32)
+        self.contrast = float(size(((values - gaps) @ self.whitening).std(axis=0)))
+        # Some covers are noisier than others. Noise varies from one pixel to the next, which a change does not.
+        around = self._gaps(source, target)[0]
+        roughness = np.median(size(around[:, 1:] - around[:, :1]), axis=1)
+        noise = np.maximum(np.median(roughness[alike], axis=1) / max(np.median(roughness), 0.1), 1)
+        self.noise, self.landmark_gaps = noise[trusted], size(around) / noise[:, None]
+
+    def _gaps(self, source: Array, target: Array) -> tuple[Array, Array]:
+        source, slope = source[..., :-1], source[..., -1]
+        nearest = self.walk.neighbors(source, PIXEL_NEIGHBORS)
+        gaps = target[..., :-1] - source @ self.trend - _mean(self.field, nearest)
+        return gaps @ self.whitening / np.hypot(1, SLACK * self.contrast * slope)[..., None], nearest
+
+    def __call__(self, source: Array, target: Array) -> Array:
+        """The size of each pixel's gap, over that which is usual for its like."""
+        gaps, nearest = self._gaps(source, target)
+        return size(gaps) / _mean(self.noise, nearest)
+
+
+class Residual:
+    """Learns from ``draw_landmarks`` how the two images usually relate, and then scores any window."""
+
+    def __init__(self, landmarks: list[Array], seed: int, runtime: Runtime) -> None:
+        self.order = sorted((0, 1), key=lambda side: landmarks[side].tobytes())  # so that a swap changes no rounding
+        landmarks = [landmarks[side] for side in self.order]
+        trusted = np.ones(len(landmarks[0]), bool)
+
+        alike = runtime.map(lambda own: _Walk(own[:, 0, :-1], seed).neighbors(own[:, 0, :-1], NEIGHBORS), landmarks)
+
+        def fit(side: int) -> _Expectation:
+            return _Expectation(landmarks[side], landmarks[1 - side], trusted, alike[side], seed)
+
+        for _ in range(REFITS + 1):  # changed landmarks would teach the walks that their change is normal
+            self.expectations = runtime.map(fit, range(2))
+            gaps = [expectation.landmark_gaps for expectation in self.expectations]
+            # An image counts by how much of its gap is beyond noise over whole neighbourhoods.
+            excess = np.array([np.mean(np.maximum(gap.mean(axis=1) - 1, 0) ** 2) for gap in gaps]) + 1e-3
+            self.weights = (excess / excess.sum()).tolist()
+            nearby = self._combined(gaps).mean(axis=1)
+            trusted = nearby <= max(np.quantile(nearby, KEPT_SHARE), KEPT_MEDIANS * np.median(nearby))
+        self.unit = max(float(np.median(nearby)), 0.5)
+        points = np.hstack([own[:, 0, :-1] for own in landmarks])
+        self.axes = np.linalg.eigh(np.cov(points.T))[1][:, -JOINT_AXES:].astype(np.float32)
+        self.joint_walk = _Walk(points @ self.axes, seed)
+        self.joint_field = _mean(nearby, self.joint_walk.neighbors(self.joint_walk.points, JOINT_NEIGHBORS))
+
+    def _combined(self, gaps: Sequence[Array]) -> Array:
+        return np.sqrt(self.weights[0] * gaps[0] ** 2 + self.weights[1] * gaps[1] ** 2)
+
+    def __call__(self, features: list[Array]) -> Array:
+        features = [features[side] for side in self.order]
+        gaps = [self.expectations[side](features[side], features[1 - side]) for side in range(2)]
+        points = np.dstack([own[..., :-1] for own in features]) @ self.axes
+        alike = _mean(self.joint_field, self.joint_walk.neighbors(points, PIXEL_NEIGHBORS))
+        return ((1 - JOINT_SHARE) * self._combined(gaps) + JOINT_SHARE * alike) / self.unit

@@ -5,21 +5,29 @@ from numpy import ndarray as Array
 from numpy.typing import ArrayLike
 
 SAMPLE = 2**20
-LEAST_CHANGE = 0.5  # in standard deviations of an image; rounding and unequal blur mostly stay below it
-LEAST_MEDIANS = 3.0  # noise alone seldom scores this many times the median
+LEAST_CHANGE = 1.6  # unchanged ground scores about 1
+CERTAIN_CHANGE = 8.0  # higher scores count as this, or the strongest changes would hide the rest
+LEAST_SPREADS = 4.0  # above the median, in units of its distance from the lowest tenth
+LEEWAY = 1.2
 
 
 def change_threshold(scores: ArrayLike) -> float:
     """The score above which :func:`change_mask` calls a pixel changed."""
-    values = np.asarray(scores).ravel()
-    values = values[np.isfinite(values)]
-    values = np.sort(values[:: len(values) // SAMPLE + 1]).astype(np.float64)
-    if len(values) < 2:
-        return np.inf
-    # Otsu's split, exactly. It always finds two classes, so it must also stand clear of the noise.
-    below = np.arange(1, len(values))
-    between = np.cumsum(values - values.mean())[:-1] ** 2 / (below * (len(values) - below))
-    return float(max(values[between.argmax()], LEAST_MEDIANS * np.median(values), LEAST_CHANGE))
+    values = np.asarray(scores).reshape(-1)
+    if len(values) > SAMPLE:
+        values = values[np.sort(np.random.default_rng(0).integers(len(values), size=SAMPLE))]
+    values = np.minimum(np.sort(values[np.isfinite(values)]).astype(np.float64), CERTAIN_CHANGE)
+    if not (n := len(values)):
+        return LEAST_CHANGE
+    # Any scores can be split in two, so the split must stand clear of the noise.
+    low, median = np.quantile(values, [0.1, 0.5])
+    highest = CERTAIN_CHANGE / LEEWAY
+    levels = np.geomspace(np.clip(median + LEAST_SPREADS * (median - low), LEAST_CHANGE, highest), highest, 100)
+    below, far_below, far_above = (np.searchsorted(values, levels * factor) for factor in (1, 1 / LEEWAY, LEEWAY))
+    # Otsu's variance between the classes, discounted where a slightly other level would give another mask.
+    between = np.r_[0, np.cumsum(values - values.mean())][below] ** 2 / np.maximum(below * (n - below), 1)
+    instability = (far_above - far_below + 1) / (n - below + 1) + 0.05
+    return float(levels[np.argmax(between / instability**2)])
 
 
 def change_mask(scores: ArrayLike) -> Array:

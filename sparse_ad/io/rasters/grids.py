@@ -37,9 +37,9 @@ def on_common_grid(rasters: Sequence[Raster], ignore_grid: bool = False) -> list
     return [_onto(raster, target) for raster in rasters]
 
 
-def ignoring(raster: Raster, mask: Raster) -> Raster:
+def ignoring(raster: Raster, mask: Raster, ignore_grid: bool = False) -> Raster:
     """The image with no data wherever a band of ``mask`` is above 0. A mask on another map grid is warped."""
-    if raster.place and mask.place and not _share_a_grid(raster, mask):
+    if raster.place and mask.place and not ignore_grid and not _share_a_grid(raster, mask):
         _bounds(mask, raster)
         mask = _warped(mask, raster, "max")
     _check_same_size(raster, mask)

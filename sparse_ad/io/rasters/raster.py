@@ -29,12 +29,12 @@ class Raster:
         """A new float array of shape (rows, columns, bands), with NaN wherever there is no data."""
         return self.window(slice(*rows.indices(self.shape[0])[:2]), slice(*columns.indices(self.shape[1])[:2]))
 
-    def strips(self) -> list[slice]:
-        """Runs of rows that cover the image: a few megabytes each, and whole blocks of the file if those are small."""
-        height, row_values = self.shape[0], self.shape[1] * self.shape[2]
-        rows = self.block_rows * max(1, STRIP_VALUES // (self.block_rows * row_values))
-        rows = min(rows, max(1, LARGEST_STRIP_VALUES // row_values))
-        return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
+    def strips(self, rows: slice = WHOLE, columns: slice = WHOLE) -> list[slice]:
+        """Runs of rows that cover a window: a few megabytes each, and whole blocks of the file if those are small."""
+        (start, stop, _), row_values = rows.indices(self.shape[0]), len(range(self.shape[1])[columns]) * self.shape[2]
+        step = self.block_rows * max(1, STRIP_VALUES // (self.block_rows * row_values))
+        step = min(step, max(1, LARGEST_STRIP_VALUES // row_values))
+        return [slice(max(top, start), min(top + step, stop)) for top in range(start - start % step, stop, step)]
 
     def some_rows(self) -> Array:
         """The first row, the last, and a few between."""

@@ -1,0 +1,51 @@
+"""The shift between two images, from the directions of their edges, which unlike sensors agree on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from scipy import fft, ndimage
+
+from sparse_ad.change_maps.features import blur
+from sparse_ad.change_maps.windows import Window, read_around
+from sparse_ad.io.rasters import Raster
+from sparse_ad.runtime import Runtime
+
+LARGEST_SHIFT = 16
+EDGE_PLANES = 3
+SURE = 5.0  # standard deviations; among the thousand shifts tried, unrelated images seldom pass 4
+LEAST_GAIN = 1.1  # how much better than no shift another must fit
+
+
+class Match(NamedTuple):
+    shift: tuple[int, int]  # a place at (row, column) in the first image lies this much further in the second
+    strength: float  # how well the edges agree there, in standard deviations of chance
+
+
+def _edges(planes: Array) -> Array:
+    """Each pixel's gradient at twice its angle, so that its sign is lost, and with strong edges held to length 1."""
+    valid = ~np.isnan(planes[..., 0])
+    down, across = np.gradient(blur(planes[..., :EDGE_PLANES], valid, 1.0), axis=(0, 1))
+    edges = np.einsum("...i->...", np.square(across + 1j * down))
+    valid = ndimage.minimum_filter(valid, 5)  # the rim of the data is no edge of the scene
+    if not valid.any():
+        return 0 * edges
+    edges /= np.abs(edges) + np.mean(np.abs(edges[valid])) + 1e-12
+    return np.where(valid, edges - edges[valid].mean(), 0)
+
+
+def find_match(planes: list[Raster], cells: list[Window], runtime: Runtime) -> Match:
+    """The whole shift at which the edges agree best, or none unless it is clearly better."""
+    reach = LARGEST_SHIFT
+
+    def correlate(cell: Window) -> tuple[Array, float]:
+        first, second = (_edges(read_around(image, cell, reach)) for image in planes)
+        spectrum = fft.fft2(first[reach:-reach, reach:-reach], second.shape).conj() * fft.fft2(second)
+        agreement = fft.ifft2(spectrum).real
+        return agreement[: 2 * reach + 1, : 2 * reach + 1].copy(), float(np.mean(agreement**2))
+
+    surfaces, variances = zip(*runtime.map(correlate, cells), strict=True)
+    surface = np.sum(surfaces, axis=0) / np.sqrt(sum(variances) + 1e-12)
+    row, column = np.unravel_index(surface.argmax(), surface.shape)
+    is_clear = surface.max() > max(SURE, LEAST_GAIN * surface[reach, reach])
+    return Match((int(row) - reach, int(column) - reach) if is_clear else (0, 0), float(surface.max()))
