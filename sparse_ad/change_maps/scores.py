@@ -40,7 +40,7 @@ def change_map(
         "residual" compares what the two images' walks make of the images' features, and detects best.
         "diffusion" is the plain diffusion distance, :meth:`ChangingDiffusion.change`.
     smoothing : float
-        How strongly noise is smoothed away. Clean pairs get less than noisy ones by themselves. 0 treats each pixel alone.
+        How strongly noise is smoothed away. Clean pairs get less than noisy ones. 0 treats each pixel alone.
     t : float, ``numpy.inf`` or "auto"
         The time of ``method="diffusion"``.
     nodata : float, optional
