@@ -29,7 +29,7 @@ def as_planes(rasters: list[Raster], cells: list[Window], runtime: Runtime) -> l
     check_enough(sum(len(each[0][0]) for each in samples))
     for side, raster in enumerate(rasters):
         pixels, blocks = (np.concatenate([each[side][kind] for each in samples]) for kind in (0, 1))
-        recipe = _Planes(pixels, blocks, raster.name)
+        recipe = Planes(pixels, blocks, raster.name)
         planes.append(mapped(raster, recipe, recipe.axes.shape[1]))
     return planes
 
@@ -87,7 +87,7 @@ def _noise_lines(blocks: Array) -> Array:
     return lines
 
 
-class _Planes:
+class Planes:
     def __init__(self, pixels: Array, blocks: Array, name: str) -> None:
         self.first_scale = _Scale(pixels)
         if not self.first_scale.factor.any():

@@ -16,7 +16,7 @@ LARGEST_SIDE = 640  # of a picture, in pixels
 NO_DATA = "#8fb4d6"
 
 
-def _preview(raster: Raster, step: int) -> Array:
+def preview(raster: Raster, step: int) -> Array:
     """Every ``step``-th pixel of up to three bands, each stretched between its 2nd and 98th percentiles."""
     count = raster.shape[2]
     raster = raster.with_bands([0] * 3 if count < 3 else [0, 1, 2] if count < 5 else [0, count // 2, count - 1])
@@ -27,7 +27,7 @@ def _preview(raster: Raster, step: int) -> Array:
     return np.dstack([np.nan_to_num(levels), ~np.isnan(levels).any(axis=2)])
 
 
-def _highest(scores: Array, step: int) -> Array:
+def highest(scores: Array, step: int) -> Array:
     """The highest score in each square, so that a thin change still shows."""
     rows = [np.fmax.reduce(scores[top : top + step]) for top in range(0, len(scores), step)]
     return np.array([np.fmax.reduceat(row, np.arange(0, len(row), step)) for row in rows])
@@ -43,11 +43,11 @@ def write_change_report(
 ) -> None:
     """Write the page. ``notes`` are sentences on the result and on what was done to the images."""
     step = -(-max(scores.shape) // LARGEST_SIDE)
-    shown, top = _highest(scores, step), max(min(2.5 * threshold, CERTAIN_CHANGE), 1.2 * threshold, 1)
+    shown, top = highest(scores, step), max(min(2.5 * threshold, CERTAIN_CHANGE), 1.2 * threshold, 1)
 
     def draw_maps(axes: list[Any]) -> None:
         for ax, raster in zip(axes, rasters, strict=False):
-            ax.imshow(_preview(raster, step))
+            ax.imshow(preview(raster, step))
         colours = axes[2].imshow(shown, cmap="magma", vmin=0, vmax=top)
         axes[2].figure.colorbar(colours, cax=axes[2].inset_axes((0, -0.06, 1, 0.03)), location="bottom", extend="max")
         axes[3].imshow(np.where(np.isnan(shown), np.nan, shown > threshold), cmap="gray", vmin=0, vmax=1)
