@@ -1,6 +1,6 @@
 """Time and memory of change maps and of the estimators of changing data, each case in a process of its own.
 
-python scripts/benchmark_changing.py [images] [changing] [coupled] [--samples 100000] [--snapshots 5 10 50]
+python scripts/benchmark_changing.py [images] [changing] [coupled] [series] [--samples N] [--snapshots 5 10 50]
 """
 
 import argparse
@@ -9,6 +9,8 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+
+import numpy as np
 
 import sparse_ad
 from sparse_ad import datasets
@@ -40,20 +42,34 @@ def snapshots(kind, n, count):
     return line
 
 
+def series(side, count, bands):
+    small = datasets.seasonal_landscape((100, 100), count, bands)[0]
+    sparse_ad.change_series(small[:6])  # loads the compiled kernels
+    stack = np.tile(small, (1, side // 100, side // 100, 1))
+    line = f"change_series, {count} dates of {side} x {side} x {bands}: {seconds(sparse_ad.change_series, stack)}"
+    return f"{line}, distances {seconds(getattr, sparse_ad.change_series(small), 'distances')}"
+
+
 def with_peak(case, *arguments):
     line, unit = case(*arguments), 1 if sys.platform == "darwin" else 1024
     return f"{line}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f} GB"
 
 
+FIXED_CASES = {
+    "images": [(images, 200), (images, 1000), (alternating, 10**6)],
+    "series": [(series, 100, 68, 1), (series, 1000, 68, 1), (series, 1000, 24, 4), (series, 3000, 12, 4)],
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["images", "changing", "coupled"])
+    parser.add_argument("parts", nargs="*", default=["images", "changing", "coupled", "series"])
     parser.add_argument("--samples", type=int, default=100_000)
     parser.add_argument("--snapshots", type=int, nargs="+", default=[5, 10, 50])
     arguments = parser.parse_args()
     for part in arguments.parts:
         cases = [(snapshots, part, arguments.samples, count) for count in arguments.snapshots]
-        for case in [(images, 200), (images, 1000), (alternating, 10**6)] if part == "images" else cases:
+        for case in FIXED_CASES.get(part, cases):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 print(pool.submit(with_peak, *case).result(), flush=True)
 

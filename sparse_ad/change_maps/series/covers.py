@@ -26,7 +26,7 @@ PERSISTENCE = 0.025  # the correlation between a pixel's departures from its cov
 NEW_SHARE, NEW_RATIO = 0.01, 4.0  # the cover that stands for anything not seen elsewhere: its share, and its table
 TRUSTED_SHARE = 0.7  # at least
 TRUSTED_DRIFT = 0.4  # just above log √2, which is the drift of both halves of a cover that splits evenly
-OWN_COVER = np.float32(0.01)  # its weight in a pixel's drift, since that cover may be the change itself
+OWN_COVER = np.float32(0.03)  # the weight of a pixel's own fine cover in its drift, since that may be the change itself
 ENOUGH_DATES = 1 / 3  # of those on which a pixel was seen
 BLOCK_VALUES = 2**20
 
@@ -85,6 +85,9 @@ class _Mixture:
     def covers(self, memberships: Array) -> Covers:
         """Those of ``fit``, and one more for whatever they do not show."""
         ratios, sizes = self._ratios(memberships), memberships.sum(axis=0)
+        # Diffusion can carry a cover into cells that hold nothing but changed pixels. Take it out of those.
+        trusted = ((self.members.T @ memberships.sum(axis=1)).reshape(self.sizes.shape) + 1) / (self.sizes + 1)
+        ratios[:, :STRANGE] *= np.minimum(2 * trusted[:, :STRANGE], 1)
         new = NEW_RATIO * np.maximum(1 - NEW_RATIO * (ratios @ (sizes / sizes.sum())), 0)  # where the rest seldom are
         new[:, UNSEEN] = 1
         return self._covers(np.dstack([ratios, new]), np.append(sizes, NEW_SHARE * sizes.sum()))
@@ -124,11 +127,12 @@ def learn_covers(likeness: Array, cells: Array, seed: int, runtime: Runtime) -> 
     mixture, rng, n = _Mixture(likeness, cells), np.random.default_rng(seed), cells.shape[1]
     most = int(np.clip(n // PIXELS_PER_COVER // LANES * LANES, LANES, MOST_COVERS))
     trusted, block = np.ones(n, bool), max(64, BLOCK_VALUES // (len(cells) * most))
-    for count in min(BROAD_COVERS, most) - 1, most - 1:  # one place is kept for the new cover
+    for is_fine in False, True:
+        count = (most if is_fine else min(BROAD_COVERS, most)) - 1  # one place is kept for the new cover
         seeds = np.zeros((n, count), np.float32)
         seeds[rng.choice(np.flatnonzero(trusted), count, replace=False), np.arange(count)] = 1
         memberships = mixture.fit(seeds, trusted, STEPS)
-        own_covers = np.where(trusted, memberships.argmax(axis=1), -1)
+        own_covers = np.where(trusted & is_fine, memberships.argmax(axis=1), -1)
         drift = np.concatenate(
             runtime.blocks(partial(_drift, mixture.covers(memberships), cells, own_covers), n, block)
         )

@@ -24,6 +24,7 @@ from sparse_ad.runtime import Runtime, serial_blas
 
 CANDIDATES = 4 * SAMPLE  # pixels, so that a sample is left where most of the scene has no data
 LANDMARKS = 1024
+LONGER = 4  # times, for the distances: at the finest scale, noise makes all dates about equally unlike
 LEAST_PIXELS = 64
 SIDE_BY_SIDE_VALUES = 2**24  # dates are read at once, a thread each, while they hold this many values together
 
@@ -170,7 +171,7 @@ def analyse_series(rasters: list[Raster], seed: int, runtime: Runtime) -> Change
     clear = np.zeros(len(rasters))
     clear[used] = [sum(np.count_nonzero(cells[at, rows] != UNSEEN) for rows in rasters[0].strips()) for at in used]
     notes = tuple(dict.fromkeys(note for raster in rasters for note in raster.notes))
-    walks = SpectralDistances(snapshots, times, runtime.quiet())
+    walks = SpectralDistances(snapshots, [LONGER * time for time in times], runtime.quiet())
     return ChangeSeries(*maps, clear / (height * width), rasters[0].place, notes, dict(runtime.timings), walks)
 
 
