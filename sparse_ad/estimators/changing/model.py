@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy import ndarray as Array
 
-from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_query, plan_snapshots
+from sparse_ad.engine.planning import SIDE_BY_SIDE_SAMPLES, Plan, plan_snapshots
 from sparse_ad.engine.selection.shape import broad_first
 from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.engine.state import restore_snapshot, snapshot_state
@@ -25,6 +25,8 @@ from sparse_ad.inputs.views import read_inputs, row_numbers, view_names
 from sparse_ad.operators.propagation import check_output_size
 from sparse_ad.runtime import Runtime, serial_blas
 from sparse_ad.solver import Spectrum
+
+QUERY_BYTES, QUERY_BYTES_PER_THREAD = 120, 2**23  # resident; the first is for each sample
 
 
 class ChangingModel(Savable):
@@ -169,7 +171,8 @@ class ChangingModel(Savable):
 
     def _within_limit(self, n_outputs: int = 0) -> AbstractContextManager[None]:
         """Hold a query to the memory limit, given what the process uses by now."""
-        plan_query(self.embeddings_.shape[1], n_outputs, self._distances.runtime)
+        n, runtime = self.embeddings_.shape[1], self._distances.runtime
+        runtime.reserve(QUERY_BYTES * n + 8 * n_outputs + QUERY_BYTES_PER_THREAD * runtime.n_threads, 800 * n)
         return serial_blas
 
     def _pair(self, a: int, b: int) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 from numpy import ndarray as Array
-from scipy import fft
+from scipy import fft, sparse
 
 from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.estimators.changing.spectral import BLOCK_ROWS, SpectralDistances, inner_products, powers, tiles
@@ -29,6 +29,13 @@ def _chebyshev_series(t: float) -> Array:
     return np.polynomial.chebyshev.chebtrim(series, 1e-9)
 
 
+def _times(matrix: sparse.csr_array, block: Array, runtime: Runtime) -> Array:
+    """``matrix @ block``, in the runtime's memory."""
+    out = runtime.empty((matrix.shape[0], block.shape[1]), block.dtype)
+    runtime.blocks(lambda part: np.copyto(out[part], matrix[part] @ block), len(out), 8 * BLOCK_ROWS)
+    return out
+
+
 class PropagatedDistances(SpectralDistances):
     """Rows of ``A^t`` are compared through ``A^t Ω``, where Ω deals the samples, with random signs, into probes."""
 
@@ -41,7 +48,7 @@ class PropagatedDistances(SpectralDistances):
         if snapshot.walk is None or snapshot.to_all_rows is None:
             return super().diffuse(a, block)
         to_all_rows = snapshot.to_all_rows.astype(block.dtype)
-        previous = as_block(to_all_rows.T @ block, block.dtype.type, runtime)
+        previous = as_block(_times(to_all_rows.T.tocsr(), block, runtime), block.dtype.type, runtime)
         series = _chebyshev_series(self.times[a]).astype(block.dtype)
         product = DiffusionOperator([snapshot.walk], runtime).product(previous)
         current, spare, total = (runtime.empty(previous.shape, previous.dtype) for _ in range(3))
@@ -56,9 +63,7 @@ class PropagatedDistances(SpectralDistances):
 
             runtime.blocks(advance, len(total), 2 * BLOCK_ROWS)
             previous, current = current, previous
-        out = runtime.empty(block.shape, block.dtype)
-        out[:] = to_all_rows @ total[:, : block.shape[1]]
-        return out
+        return _times(to_all_rows, total, runtime)[:, : block.shape[1]]
 
     def _sketches(self, which: list[int], shared: Array | None) -> Iterator[list[Array]]:
         """``A^t Ω`` of these snapshots, a few columns at a time."""

@@ -12,7 +12,7 @@ from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.runtime import Runtime
 
 BLOCK_ROWS = 4096
-TILE_COLUMNS = 512  # of eigenvectors, multiplied at once for the global distances
+TILE_COLUMNS = 256  # of eigenvectors, multiplied at once for the global distances
 TILE_SIDE = 512  # of the distances that are found at once
 LEAST_SHARED = 16  # samples, for two snapshots to be compared
 LEAST_REACH = 0.01  # a smaller chance is within the error of the eigenpairs
