@@ -1,5 +1,7 @@
 """ChangingDiffusion and TimeCoupledDiffusion against dense twins and known variables."""
 
+import signal
+import threading
 from functools import reduce
 from pathlib import Path
 
@@ -9,8 +11,10 @@ from double_gyre import cores
 from evolving_manifold import embeddings_by_method, movement
 from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.stats import spearmanr
+from time_coupling import dense_kernel as sparse_kernel
 
 from sparse_ad import ChangingDiffusion, TimeCoupledDiffusion, datasets, load
+from sparse_ad.estimators.changing import snapshot as fitting
 
 FIXTURES = Path(__file__).parent / "fixtures"
 N = 40
@@ -25,14 +29,6 @@ def small_snapshots():
 
 def full_kernel(points):
     return np.exp(-cdist(points, points, "sqeuclidean") / FULL["bandwidth"])
-
-
-def sparse_kernel(points, k=15):
-    distances = cdist(points, points)
-    np.fill_diagonal(distances, np.inf)
-    ordered = np.sort(distances, axis=1)
-    listed, scales = distances <= ordered[:, k - 1 : k], ordered[:, max(k // 2, 1) - 1]
-    return np.exp(-(distances**2) / np.outer(scales, scales)) * (listed | listed.T)
 
 
 def heat(kernel, t):
@@ -216,3 +212,31 @@ def test_saved_fixtures_still_load(name):
         np.testing.assert_allclose(loaded.change(), fresh.change(), atol=1e-6)
     else:
         np.testing.assert_allclose(loaded.transform(small_snapshots()), fresh.embedding_, atol=1e-5)
+
+
+def test_an_interruption_stops_the_snapshots_on_other_threads(monkeypatch):
+    fit, has_begun, blocks = fitting.fit_snapshot, threading.Event(), []
+
+    def endless(job, runtime):
+        if job.name == "snapshot 0":
+            return fit(job, runtime)
+        if threading.current_thread() is threading.main_thread():
+            has_begun.wait(60)
+            signal.raise_signal(signal.SIGINT)
+        has_begun.set()
+        runtime.map(lambda block: blocks.append(threading.Event().wait(0.01)), range(2000))
+
+    monkeypatch.setattr(fitting, "fit_snapshot", endless)
+    with pytest.raises(KeyboardInterrupt):
+        ChangingDiffusion(n_jobs=2).fit(small_snapshots())
+    assert has_begun.is_set() and len(blocks) < 2000
+
+
+def test_a_query_needs_less_memory_than_its_fit():
+    snapshots = datasets.evolving_barbell(3000, 2)[0]
+    model = ChangingDiffusion(t=2, memory_limit="64GiB").fit(snapshots)
+    runtime, budgets = model._distances.runtime, []
+    reserve = runtime.reserve
+    runtime.reserve = lambda *sizes: budgets.append(reserve(*sizes))
+    model.distances(0, [0], 1, None)
+    assert budgets[0].needed < model.plan(snapshots).budget.needed

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import ndarray as Array
+from scipy.spatial.distance import cdist
 
 from sparse_ad.runtime.compiling import kernel
 
@@ -12,6 +13,7 @@ N_CELLS = 2**DEPTH + 2
 STRANGE, UNSEEN = N_CELLS - 2, N_CELLS - 1  # the cells of pixels unlike any landmark, and of those with no data
 LEAST_MEMBERS = 6  # landmarks in a cell
 STRANGENESS = 4.0  # radii from the centre of a cell
+FEW, APART = 0.015, 4.0  # a share of the cells, and how much farther than that they must lie from the rest
 BLUR = 0.02  # of an image's spread: no finer difference counts
 CHUNK = 1024
 
@@ -58,7 +60,10 @@ class Cells:
             nodes = nodes.reshape(-1, half, nodes.shape[2])
         centres = np.median(nodes, axis=1)
         squares = np.square(nodes - centres[:, None]).sum(axis=2)
-        limits = STRANGENESS**2 * (np.median(squares, axis=1) + np.quantile(squares, 0.9) + BLUR**2)
+        limit = STRANGENESS**2 * (np.quantile(squares, 0.9) + BLUR**2)
+        # A few cells far from all the others hold too few landmarks for a walk to keep them apart.
+        n_near = np.count_nonzero(cdist(centres, centres, "sqeuclidean") < APART**2 * limit, axis=1)
+        limits = np.where(n_near > FEW * len(centres), limit, -1)
         centres, limits = (np.repeat(each, 2 ** (DEPTH - depth), axis=0) for each in (centres, limits))
         return cls(axes, cuts, centres.astype(np.float32), limits.astype(np.float32))
 

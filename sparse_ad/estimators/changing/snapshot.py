@@ -133,7 +133,10 @@ def _on_every_row(fit: Fit, job: Job) -> Snapshot:
     vectors = runtime.empty((len(root), functions.shape[1] + 1), dtype)
 
     def fill(part: slice) -> None:
-        vectors[part, 0], vectors[part, 1:] = root[part], root[part, None] * (spread[part].astype(functions.dtype) @ functions)
+        vectors[part, 0], vectors[part, 1:] = (
+            root[part],
+            root[part, None] * (spread[part].astype(functions.dtype) @ functions),
+        )
 
     runtime.blocks(fill, len(root), BLOCK_ROWS)
     snapshot = Snapshot(np.r_[1.0, paired.values], vectors, tail, rows.astype(np.int32))
