@@ -17,8 +17,7 @@ from films import write_video
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 
-from sparse_ad import cli, datasets
-from sparse_ad.io.pairing import find_offset
+from sparse_ad import cli, datasets, find_offset
 
 SECONDS, N = 150, 1500
 TIME = np.arange(N)[:, None]

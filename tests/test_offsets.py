@@ -4,8 +4,8 @@ from camera_pairing import TIME, UNRELATED, N, offset_or_none, walk
 from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
 
-from sparse_ad import datasets
-from sparse_ad.io.pairing import find_offset, offsets
+from sparse_ad import datasets, find_offset
+from sparse_ad.io.pairing import offsets
 
 
 def two_sensors(rng, common, noise=0.05):

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from films import write_video
 from PIL import Image
+from scipy.signal import lfilter
 
-from sparse_ad import FrameProjection, FrameStream, datasets, load
+from sparse_ad import FrameProjection, FrameStream, datasets, find_offset, load, pair_streams
 from sparse_ad.cli import build_parser, loading, main
 from sparse_ad.cli.table_reading import table_options
 from sparse_ad.io import read_labels
 from sparse_ad.io.frames.dates import times_in_names
-from sparse_ad.io.pairing import find_offset, pair_streams
 
 START = datetime(2024, 4, 7, 12, 59, 58, 500)
 
@@ -246,3 +246,17 @@ def test_the_command_says_when_no_lag_stands_out(run):
         np.save(name, np.random.default_rng(seed).normal(size=(600, 3)).cumsum(axis=0))
     assert "no lag stands out between a.npy and b.npy" in run("embed a.npy b.npy --offset auto -o out.npy", 1)
     assert not Path("out.npy").exists()
+
+
+def test_the_command_suggests_an_offset_only_where_one_may_help(run):
+    steps = np.random.default_rng(0).normal(size=(2, 640, 3))
+    first, second = lfilter([1], [1, -0.95], steps, axis=1)
+
+    def printed(*views):
+        np.save("a", views[0]), np.save("b", views[1])
+        return run("embed a.npy b.npy -o out.npy")
+
+    assert "try --offset auto" in printed(first, second)
+    assert "agree best 7 rows apart" in printed(first[:-7], first[7:] + 0.1 * second[7:])
+    assert "--offset" not in printed(first, first + 0.1 * second)
+    assert "--offset" not in printed(*steps)  # rows in no order

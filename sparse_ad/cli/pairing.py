@@ -153,8 +153,10 @@ class SourcePairing:
     def _with_one_set_of_ids(self, views: list[LoadedView]) -> list[LoadedView]:
         """The first table's if it has any, and otherwise the numbers of the first stream's frames."""
         if named := [at for at, view in enumerate(views) if view.ids is not None]:
-            is_shifted = self.by_time or len({self.paired[at][0] for at in self.leaders if at in named}) > 1
-            return [replace(view, ids=None) if is_shifted and at != named[0] else view for at, view in enumerate(views)]
+            # Tables that were moved against each other no longer pair by id. The others still must agree on theirs.
+            is_moved = self.by_time or finds_offsets(self.arguments) or len({each.offset for each in self.sources}) > 1
+            moved = [at for at in named[1:] if is_moved and {at, named[0]} & set(self.leaders)]
+            return [replace(view, ids=None) if at in moved else view for at, view in enumerate(views)]
         output = self.arguments.output
         if self.streams and not (output.suffix.lower() in ANNOTATED_SUFFIXES and output.exists()):
             first = min(self.streams)
