@@ -39,12 +39,11 @@ def _read_tiff(path: str, as_shown: bool) -> np.ndarray:
 
 
 def _read_deep_colour(image: Any, path: str) -> np.ndarray | None:
-    """The pixels of a colour image with more than 8 bits, of which Pillow would keep only 8."""
+    """The pixels of a colour image that may have more than 8 bits, of which Pillow would keep only 8."""
     if image.mode not in ("RGB", "RGBA", "LA"):
         return None
     if image.format == "JPEG2000":  # Pillow does not tell its depth
-        pixels = require("imagecodecs", "images").jpeg2k_decode(Path(path).read_bytes())
-        return pixels if pixels.itemsize > 1 else None
+        return require("imagecodecs", "images").jpeg2k_decode(Path(path).read_bytes())
     if image.format == "PNG" and ";16" in image.tile[0][3]:
         return require("imagecodecs", "images").png_decode(Path(path).read_bytes())
     if image.format == "PPM" and image.tile[0][0] != "raw" and image.tile[0][3][-1] > 255:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -36,6 +37,24 @@ def picture(pixels: np.ndarray, axes: str, page: Any, as_shown: bool) -> np.ndar
     return by_orientation(pixels, page.tags.valueof(ORIENTATION_TAG))
 
 
+def _place(page: Any, files: dict[str, int]) -> tuple[int, int, int]:
+    """The file's number, the offset of the tags that describe the page, and that of its pixels if they are plain."""
+    if page is None or not any(page.dataoffsets):
+        raise ValueError("some of the planes that it lists are missing, or are in a file that is")
+    file, model = files.setdefault(page.parent.filehandle.path, len(files)), page.keyframe
+    if model.parent is page.parent and model.is_final:
+        return file, model.offset, page.dataoffsets[0]
+    return file, page.offset, 0
+
+
+def _planes(series: Any, files: dict[str, int]) -> np.ndarray:
+    # ImageJ describes only the first page of a large stack, and stores the others right after it.
+    if not series.is_multifile and series.dataoffset is not None:
+        count, size = series.size // series.keyframe.size, series.keyframe.nbytes
+        return _place(series[0], files) + np.outer(np.arange(count), [0, 0, size])
+    return np.array([_place(page, files) for page in series])
+
+
 def _by_frame(planes: np.ndarray, series: Any) -> np.ndarray:
     """Frames run along time, or else along the first axis that is not the channels'. Other axes become channels."""
     axes = series.axes[: series.ndim - series.keyframe.ndim]
@@ -57,14 +76,15 @@ class TiffPages(FrameSource):
             tiff.filehandle.seek(tiff.pages.next_page_offset)
             if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
                 raise ValueError(f"{path} is cut short: {self.label(n_pages)} is missing")
-            if not series and tiff.series[0].kind == "generic":  # with no description, pages are grouped by their looks
-                parts = [np.outer(np.arange(n_pages), [0, 1, 0])[:, None]]
+            chosen = self._choose(tiff.series, series)
+            if chosen[0].kind == "generic":  # with no description, pages were grouped by their looks
+                pages = sorted(chain.from_iterable(chosen), key=lambda page: page.index)
+                parts = [np.array([[_place(page, files)] for page in pages])]
             else:
-                parts = [_by_frame(self._planes(each, files), each) for each in self._choose(tiff.series, series)]
+                parts = [_by_frame(_planes(each, files), each) for each in chosen]
         if len({part.shape[1] for part in parts}) > 1:
             raise ValueError(f"its {len(parts)} series differ in their channels: choose one, as in {path}:1")
-        #: For each frame and channel: the file, the page, and how many planes past that page's own it is stored.
-        self.planes = np.concatenate(parts)
+        self.planes = np.concatenate(parts)  # for each frame and channel, its _place
         self.paths, self.length = list(files), len(self.planes)
 
     def _choose(self, every: list[Any], number: str) -> list[Any]:
@@ -76,17 +96,6 @@ class TiffPages(FrameSource):
             raise ValueError(f"its {len(every)} series differ in size: choose one, as in {self.name}:1")
         return every
 
-    def _planes(self, series: Any, files: dict[str, int]) -> np.ndarray:
-        def place(page: Any) -> tuple[int, int, int]:
-            if page is None:
-                raise ValueError("some of the planes that it lists are missing, or are in a file that is")
-            return files.setdefault(page.parent.filehandle.path, len(files)), page.index, 0
-
-        # ImageJ describes only the first page of a large stack, and stores the others right after it.
-        if not series.is_multifile and series.dataoffset is not None:
-            return place(series[0]) + np.outer(np.arange(series.size // series.keyframe.size), [0, 0, 1])
-        return np.array([place(page) for page in series])
-
     def files(self) -> list[str]:
         return self.paths
 
@@ -94,17 +103,18 @@ class TiffPages(FrameSource):
         opened: dict[int, Any] = {}
 
         @lru_cache(1)
-        def page_at(file: int, number: int) -> Any:
+        def page_at(file: int, offset: int) -> Any:
             if file not in opened:
                 if len(opened) == _OPEN_FILES:
                     opened.pop(next(iter(opened))).close()
                 opened[file] = open_tiff(self.paths[file])
-            return opened[file].pages.get(number)
+            opened[file].filehandle.seek(offset)
+            return require("tifffile", "images").TiffPage(opened[file], 0)
 
         try:
             for index in indices:
                 places = self.planes[index].tolist()
-                yield np.dstack([_plane(page_at(file, page), past, as_shown) for file, page, past in places])
+                yield np.dstack([_plane(page_at(file, tags), data, as_shown) for file, tags, data in places])
         except Exception as error:  # each compression's decoder has its own kinds
             raise ValueError(f"cannot read {self.label(index)}: {error}") from error
         finally:
@@ -112,10 +122,10 @@ class TiffPages(FrameSource):
                 tiff.close()
 
 
-def _plane(page: Any, past: int, as_shown: bool) -> np.ndarray:
-    if not past:
+def _plane(page: Any, offset: int, as_shown: bool) -> np.ndarray:
+    if not offset:
         return picture(page.asarray(maxworkers=1), page.axes, page, as_shown)
     tiff = page.parent
-    tiff.filehandle.seek(page.dataoffsets[0] + past * page.nbytes)
+    tiff.filehandle.seek(offset)
     pixels = tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size).reshape(page.shape)
     return picture(pixels, page.axes, page, as_shown)
