@@ -228,7 +228,7 @@ def test_real_cameras_from_fit_to_transform(run, monkeypatch):
     monkeypatch.setattr("sparse_ad.plot.frames", lambda model, stream, ax, **_: shown.append(stream) or ax)
     output = run("embed a.mp4 b.mp4 --offset auto -o out.csv --model m --report r.html")
     result = pd.read_csv("out.csv", index_col="frame")
-    assert "a.mp4 starts 39 frames (1." in output and "--offset auto" not in output
+    assert f"a.mp4 starts {np.count_nonzero(ticks[0] < 39)} frames (1." in output and "--offset auto" not in output
     assert datasets.circle_r2(result, angle[result.index]) > 0.95
     np.testing.assert_array_equal(shown[0].indices, result.index)
     assert abs(ticks[0][shown[0].indices] / 30 - 1.3 - ticks[1][shown[1].indices] / 25).max() < 1 / 30

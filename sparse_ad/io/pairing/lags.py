@@ -18,7 +18,10 @@ from sparse_ad.runtime import Runtime
 
 LEAST_OVERLAP = 0.25  # of the shorter series
 FEWEST_FREQUENCIES = 48
-HEIGHT, MARGIN, STEADINESS = 6.0, 1.7, 5.0  # the least of each, for a peak to stand out
+# The best lag stands out if it reaches all three.
+HEIGHT = 6.0  # standard deviations above the usual lag
+MARGIN = 1.7  # times as far above it as the best rival
+STEADINESS = 5.0  # standard deviations by which the agreement is alike in separate stretches of time
 _PEAK_WIDTH, _EDGE = 6, 4  # in a band's own rows, which are longer the narrower it is
 _NARROWING = 4
 _FREQUENCIES_PER_COLUMN = 16
@@ -34,18 +37,13 @@ class Series(NamedTuple):
     is_seen: Array  # false for the rows that only fill a gap
 
 
-class Peak(NamedTuple):
-    """The best lag in one band."""
+class Scan(NamedTuple):
+    """How well two series agree in one band."""
 
-    lag: float  # rows of the first series before the second begins
+    lags: Array  # rows of the first series before the second begins
+    heights: Array  # in standard deviations above the usual lag
     blur: int  # rows that the band cannot tell apart
-    height: float  # in standard deviations of the other lags
-    margin: float  # its excess over the usual lag, over that of its best rival
-    steadiness: float  # in standard deviations, how alike the agreement is in separate stretches of time
-
-    @property
-    def stands_out(self) -> bool:
-        return self.height >= HEIGHT and self.margin >= MARGIN and self.steadiness >= STEADINESS
+    stands_out: bool  # of the best lag
 
 
 def principal_axes(values: Array) -> tuple[Array, Array]:
@@ -128,43 +126,54 @@ def _steadiness(first: Array, second: Array, lag: int) -> float:
     return likeness.sum() / (np.linalg.norm(likeness) + _TINY)
 
 
-def _peak(spectra: Sequence[Array], both: Sequence[Series], blur: int, runtime: Runtime) -> Peak:
+def _scan(spectra: Sequence[Array], both: Sequence[Series], blur: int, runtime: Runtime) -> Scan:
     step = max(1, blur // _NARROWING)
     first, second = (_whitened(own, series.is_seen, blur, step) for own, series in zip(spectra, both, strict=True))
     lags, scores = _agreement(_tamed(first), _tamed(second), runtime)
     best, usual = int(np.argmax(scores)), np.median(scores)
     roots = np.cbrt(scores) - np.cbrt(usual)  # of a sum of squares, nearly normal
-    height = roots[best] / (1.4826 * np.median(abs(roots)) + _TINY)
+    heights = roots / (1.4826 * np.median(abs(roots)) + _TINY)
     rival = scores[abs(lags - lags[best]) > _PEAK_WIDTH * blur // step].max()
-    lag = float(lags[best])
-    if 0 < best < len(lags) - 1:  # the top of a parabola, since cameras do not start a whole frame apart
-        before, top, after = scores[best - 1 : best + 2]
-        lag += 0.5 * (before - after) / (before - 2 * top + after - _TINY)
-    margin = (scores[best] - usual) / (rival - usual + _TINY)
-    return Peak(lag * step, blur, height, margin, _steadiness(first, second, lags[best]))
+    stands_out = (
+        heights[best] >= HEIGHT
+        and scores[best] - usual >= MARGIN * (rival - usual)
+        and _steadiness(first, second, lags[best]) >= STEADINESS
+    )
+    return Scan(lags * step, heights, blur, stands_out)
 
 
-def peaks(both: Sequence[Series], width: int, runtime: Runtime) -> Iterator[Peak]:
-    """The best lag in each band, sharpest first: of the series, and then of up to ``width`` nonlinear features."""
+def _scans(both: Sequence[Series], width: int, runtime: Runtime) -> Iterator[Scan]:
+    """Each band, sharpest first: of the series, and then of up to ``width`` nonlinear features."""
     for is_linear in True, False:
         spectra = []
         for seed, (values, _) in enumerate(both):
             rng = np.random.default_rng(seed)
-            spectra.append(
-                _spectrum(values if is_linear else _nearness_to_landmarks(values, min(width, _LANDMARKS), rng), rng)
-            )
+            features = values if is_linear else _nearness_to_landmarks(values, min(width, _LANDMARKS), rng)
+            spectra.append(_spectrum(features, rng))
         blur = 1
         while min(map(len, spectra)) // blur >= FEWEST_FREQUENCIES:
-            yield _peak(spectra, both, blur, runtime)
+            yield _scan(spectra, both, blur, runtime)
             blur *= _NARROWING
 
 
-def find_lag(both: Sequence[Series], width: int, runtime: Runtime) -> Peak | None:
-    """The first peak that stands out."""
-    tried: list[Peak] = []
-    for peak in peaks(both, width, runtime):
-        tried.append(peak)
-        if peak.stands_out:  # a sharper band that was not sure by itself may still have pointed at the same lag
-            sharpest = next(other for other in tried if abs(other.lag - peak.lag) <= 2 * peak.blur)
-            return peak._replace(lag=sharpest.lag)
+def _top(scans: Sequence[Scan]) -> float:
+    """The last scan's best lag, sharpened by the others as far as each of them also sees it."""
+    last = scans[-1]
+    rough = last.lags[np.argmax(last.heights)]
+    near = rough + np.arange(-2 * last.blur, 2 * last.blur + 1)
+    profiles = np.array([np.interp(near, scan.lags, scan.heights) for scan in scans])
+    total = np.maximum(profiles.mean(axis=1), 0) @ profiles
+    best = 1 + int(np.argmax(total[1:-1]))
+    before, top, after = total[best - 1 : best + 2]
+    # The top of a parabola, since cameras do not start a whole frame apart.
+    return float(near[best] + np.clip(0.5 * (before - after) / (before - 2 * top + after - _TINY), -0.5, 0.5))
+
+
+def find_lag(both: Sequence[Series], width: int, runtime: Runtime) -> tuple[float, int] | None:
+    """The lag in the sharpest band where one stands out, and that band's blur."""
+    scans = []
+    for scan in _scans(both, width, runtime):
+        scans.append(scan)
+        if scan.stands_out:
+            return _top(scans), scan.blur
     return None

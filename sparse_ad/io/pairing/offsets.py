@@ -91,8 +91,9 @@ def later_by(first: Recording, second: Recording, runtime: Runtime) -> Start | N
     attempts, n_steps = [(_FIRST_ROWS, _WIDTH)], int(span / step) + 2
     with serial_blas:
         for most, width in attempts + [(n_steps, _width(n_steps))] * (n_steps > _FIRST_ROWS):
-            if peak := find_lag([_series(each, step, most, width) for each in both], width, runtime):
-                return Start(peak.lag * step, (peak.blur > 1) * peak.blur * step)
+            if found := find_lag([_series(each, step, most, width) for each in both], width, runtime):
+                lag, blur = found
+                return Start(lag * step, (blur > 1) * blur * step)
     return None
 
 
