@@ -122,7 +122,7 @@ def test_a_stride_thins_the_moments_but_not_the_choice_of_frames():
 def test_clocks_that_are_an_hour_apart():
     ticks = np.arange(400)
     folders = clock_folder("a", ticks / 30), clock_folder("b", ticks[23:] / 30, wrong_by=3600)
-    with pytest.raises(ValueError, match="no moment in common: use offset='auto'"):
+    with pytest.raises(ValueError, match="too few moments in common: use offset='auto'"):
         pixels_of(*folders)
     np.testing.assert_array_equal(*pixels_of(*folders, offset="auto").views)
     assert find_offset(*folders[::-1]) == -23
@@ -190,10 +190,12 @@ def test_a_table_and_groups_lose_the_same_rows(one_row_for):
     rows = {"each stored frame": ticks[0], "each taken frame": ticks[0][5:], "each pair": both}
     pd.DataFrame({"x": rows.get(one_row_for, ticks[1][5:]) + 0.5}).to_csv("t.csv", index=False)
     np.save("groups.npy", rows.get(one_row_for, ticks[1][5:]))
-    (first, _, table, groups), _ = paired_by("a.mkv b.mkv t.csv --offset 5,0,0 --groups groups.npy")
+    (first, _, table, groups), lines = paired_by("a.mkv b.mkv t.csv --offset 5,0,0 --groups groups.npy")
     np.testing.assert_array_equal(table.data[:, 0], both + 0.5)
     np.testing.assert_array_equal(groups.data[:, 0], both)
     np.testing.assert_array_equal(ticks[0][first.ids], both)
+    owner = "b.mkv" if "second" in one_row_for else "a.mkv"
+    assert (f"t.csv is taken to have a row for each frame of {owner}." in lines) == (one_row_for != "each pair")
 
 
 def test_position_can_be_asked_for():

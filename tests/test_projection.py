@@ -14,7 +14,7 @@ def noise(*shape):
 
 
 def dense_matrix(n_values, n_components, seed):
-    """The projection as docs/files.md states it, written out."""
+    """The projection as docs/cameras.md states it, written out."""
     random = np.random.RandomState(seed)
     gaussian = np.round(random.standard_normal((min(n_values, 4099), n_components)) * 1024) / 1024
     bits = np.unpackbits(np.frombuffer(random.bytes((n_values + 7) // 8), np.uint8))[:n_values]
@@ -63,7 +63,7 @@ def test_rows_do_not_depend_on_batches_threads_or_ranges(monkeypatch):
     whole = FrameProjection().transform(frames, n_jobs=2)
     parts = [FrameProjection().transform(FrameStream(frames).part(*ends)) for ends in ((0, 7), (7, 300))]
     np.testing.assert_array_equal(np.concatenate(parts), whole)
-    monkeypatch.setattr(projection, "_BATCH", 1)
+    monkeypatch.setattr(projection, "BATCH", 1)
     np.testing.assert_array_equal(FrameProjection().transform(iter(frames), n_jobs=1), whole)
 
 

@@ -18,6 +18,7 @@ from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
 from sparse_ad.io.frames.source import Indices
 from sparse_ad.io.location import Location
 from sparse_ad.io.pairing.streams import track_of
+from sparse_ad.io.pairing.times import nearest
 from sparse_ad.io.pairing.tracks import Track, as_array, pair_tracks, rows_of
 from sparse_ad.runtime import Runtime
 
@@ -103,7 +104,7 @@ class SourcePairing:
         if not self.by_time and len(self.streams) == 1 and not self.ignores_times:
             self._warn_of_gaps()
         leading = [self.tracks[at] for at in self.leaders]
-        data, indices, summary = pair_tracks(leading, self.by_time, finds_offsets(self.arguments), self.runtime)
+        data, indices, self.summary = pair_tracks(leading, self.by_time, finds_offsets(self.arguments), self.runtime)
         self.paired = dict(zip(self.leaders, indices, strict=True))
         views = {}
         for at, rows in zip(self.leaders, data, strict=True):
@@ -116,7 +117,7 @@ class SourcePairing:
         views |= {at: self._follow(tables[at], self.tracks[at].indices) for at in tables if at not in views}
         ordered = [views[at] for at in sorted(views)]
         ordered = self._with_one_set_of_ids(ordered) + [self._follow_as_label(label, tables) for label in labels]
-        return ordered, summary + self._remarks()
+        return ordered, self.summary + self._remarks()
 
     def _warn_of_gaps(self) -> None:
         (stream,) = self.streams.values()
@@ -126,19 +127,21 @@ class SourcePairing:
 
     def _follow(self, table: LoadedView, own: Indices, first: Sequence[int] = ()) -> LoadedView:
         """A table's length tells whose frames its rows belong to: those taken, those stored, or those paired."""
-        n_paired = len(self.paired[self.leaders[0]])
-        choices = []
+        choices: list[tuple[Track | None, int | None, np.ndarray]] = []
         for at in [*first, *self.leaders]:
-            taken, paired = as_array(self.tracks[at].indices), as_array(self.paired[at])
-            positions = np.minimum(np.searchsorted(taken, paired - self.tracks[at].stride // 2), len(taken) - 1)
-            choices += [(len(taken), positions), (self.sources[at].n_stored, paired)]
-        for length, positions in [*choices, (n_paired, np.arange(n_paired))]:
+            track, paired = self.tracks[at], as_array(self.paired[at])
+            taken = nearest(as_array(track.indices), paired)
+            choices += [(track, len(track.indices), taken), (track, self.sources[at].n_stored, paired)]
+        for owner, length, positions in [*choices, (None, len(paired), np.arange(len(paired)))]:
             if length == len(own):
+                if owner and len(positions) < length:
+                    self.summary.append(f"{table.name} is taken to have a row for each {owner.unit} of {owner.name}.")
                 rows = as_array(own)[positions]
                 return _cut(table, rows, _table_rows(table, rows, self.runtime))
         leader = self.tracks[self.leaders[0]]
+        advice = ": a view at its own rate needs --times" * self.by_time
         raise ValueError(
-            f"{leader.name} gives {len(leader.indices)} {leader.unit}s and {table.name} has {len(own)} rows"
+            f"{leader.name} gives {len(leader.indices)} {leader.unit}s and {table.name} has {len(own)} rows{advice}"
         )
 
     def _follow_as_label(self, label: LoadedView, tables: dict[int, LoadedView]) -> LoadedView:
@@ -172,8 +175,9 @@ class SourcePairing:
             count = f" --frames {n_paired}" * bool(self.streams and not self.by_time)
             return [f"To skip the search, give --offset {numbers}{count}."] * is_alike
         if self.by_time and len({len(track.indices) for track in leading}) == 1:
-            is_moved = (
-                len({(as_array(self.paired[at]) - self.tracks[at].indices[0]).tobytes() for at in self.leaders}) > 1
-            )
-            return ["The views have equal lengths. If one trigger drove them all, give --by-position."] * is_moved
+            positions = [as_array(self.paired[at]) - self.tracks[at].indices[0] for at in self.leaders]
+            if (np.diff(positions, axis=0) != 0).any():
+                return ["The views have equal lengths. If one trigger drove them all, give --by-position."]
+        if len(self.streams) > 1 and (untimed := [track.name for track in leading if track.times is None]):
+            return [f"Paired by position, since {untimed[0]} has no times."]
         return []

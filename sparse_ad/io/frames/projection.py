@@ -1,11 +1,4 @@
-"""A seeded Gaussian random projection of frames (Lederman and Talmon, section 6.4).
-
-A dense matrix for full-HD colour would take 1.6 GB. So a frame's values get random signs and are
-summed into a few thousand buckets, and the buckets go through a dense Gaussian matrix. Every entry
-of the implied matrix is still Gaussian and any two are uncorrelated, so distances are kept on average.
-
-Saved models hold only the seed: the numbers drawn here must never change.
-"""
+"""``FrameProjection``: decodes a stream on threads or workers, and projects each frame as it comes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -17,65 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from sparse_ad.io.frames.matrix import BATCH, BUCKETS, ROWS_PER_SUM, Matrix
 from sparse_ad.io.frames.options import FrameOptions
 from sparse_ad.io.frames.stream import FrameStream, describe_shape
 from sparse_ad.runtime import Runtime, serial_blas
 
-_BUCKETS = 4099  # a prime, so that a column of pixels does not fall into a few buckets
-_BATCH, _BATCH_VALUES = 64, 2**18  # at most, in frames and in values of the table
+_MOST_VALUES = 2**18  # of the table, in one batch
 _TASK_FRAMES = 4096  # at most, for one worker at a time
 _MOST_DECODERS = 16  # each holds its own reference frames
 _WORTH_COMPILING = 12e9  # values for one thread; for fewer, loading Numba takes longer than it saves
 _COMPILER_BYTES = 100 * 2**20
-_ROWS_PER_SUM = 256  # this many bytes cannot overflow 16 bits
 _Projector = Callable[[Iterable[np.ndarray]], np.ndarray]
-
-
-class _Matrix:
-    """The projection of frames of one size."""
-
-    def __init__(self, n_values: int, n_components: int, seed: int, compiled: bool) -> None:
-        random = np.random.RandomState(seed)  # unlike Generator, frozen across NumPy's releases
-        self.width = min(n_values, _BUCKETS)
-        # On this grid, sums of whole pixel values are exact in float64, whatever order BLAS adds them in.
-        self.gaussian = np.round(random.standard_normal((self.width, n_components)) * 1024) / 1024
-        bits = np.unpackbits(np.frombuffer(random.bytes((n_values + 7) // 8), np.uint8), count=n_values)
-        self.flips = bits * np.uint8(255)
-        self.packed_flips = None
-        if compiled:
-            self.packed_flips = np.packbits(np.pad(bits, (0, -n_values % self.width)).reshape(-1, self.width), axis=0)
-        self.bias = self._fold(np.zeros(n_values, np.uint8))
-
-    def _fold(self, frame: np.ndarray) -> np.ndarray:
-        """Sum value i, with its sign, into bucket i mod width, a cache-sized piece at a time.
-
-        For a byte, x ^ 255 is 255 - x: a change of sign that stays in bytes, plus a bias that is removed later.
-        """
-        values, is_bytes = frame.ravel(), frame.dtype == np.uint8
-        buckets = np.zeros(self.width)
-        for start in range(0, len(values), step := _ROWS_PER_SUM * self.width):
-            piece, flips = values[start : start + step], self.flips[start : start + step]
-            piece = piece ^ flips if is_bytes else piece * (flips.view(np.int8) | 1).astype("f4")
-            rest = len(piece) % self.width
-            rows = piece[: len(piece) - rest].reshape(-1, self.width)
-            buckets += np.add.reduce(rows, axis=0, dtype=np.uint16 if is_bytes else np.float64)
-            buckets[:rest] += piece[rows.size :]
-        return buckets
-
-    def project(self, frames: Iterable[np.ndarray]) -> np.ndarray:
-        """Each frame is folded as it is decoded, while it is still in the cache, and none is kept."""
-        buckets, count = np.empty((_BATCH, self.width)), 0
-        for count, frame in enumerate(frames, 1):
-            if frame.dtype != np.uint8:
-                buckets[count - 1] = self._fold(frame)
-            elif self.packed_flips is None:
-                buckets[count - 1] = self._fold(frame) - self.bias
-            else:
-                from sparse_ad.io.frames._fold import fold_bytes
-
-                (values := frame.ravel()).flags.writeable = False  # one compiled signature serves every decoder
-                fold_bytes(values, self.packed_flips, self.bias, buckets[count - 1])
-        return (buckets[:count] @ self.gaussian / np.sqrt(self.gaussian.shape[1])).astype("f4")
 
 
 def _flatten(frames: Iterable[np.ndarray]) -> np.ndarray:
@@ -181,10 +126,10 @@ class FrameProjection:
     def _held_bytes(self, stream: FrameStream, first: np.ndarray, n_threads: int) -> int:
         n_parts = _n_parts(stream, n_threads)
         if self.n_components is None:
-            shared, each = 0, 12 * max(first.size, _BATCH_VALUES)
+            shared, each = 0, 12 * max(first.size, _MOST_VALUES)
         else:  # the signs and the Gaussian matrix; a piece that is being folded, and the buckets
-            shared = 4 * first.size + 24 * _BUCKETS * self.n_components
-            each = (1 if first.dtype == np.uint8 else 16) * min(first.size, _ROWS_PER_SUM * _BUCKETS) + 2**22
+            shared = 4 * first.size + 24 * BUCKETS * self.n_components
+            each = (1 if first.dtype == np.uint8 else 16) * min(first.size, ROWS_PER_SUM * BUCKETS) + 2**22
         shared += _COMPILER_BYTES * (bool(self.n_components) and _is_compiled(stream, first, n_parts))
         copies = 8 * stream.frame_values * bool(self.options.grey or self.options.resize)
         return shared + n_parts * (stream.source.held_bytes(stream.frame_bytes) + copies + each)
@@ -202,7 +147,7 @@ class FrameProjection:
             return np.concatenate(list(batches))
         rows = runtime.empty((stream.length, width), "f4", written_once=True)
         if runtime.scheduler is not None and stream.source.seekable and stream.source.files():
-            size, portable = int(np.clip(stream.length // 16, _BATCH, _TASK_FRAMES)), stream.with_absolute_paths()
+            size, portable = int(np.clip(stream.length // 16, BATCH, _TASK_FRAMES)), stream.with_absolute_paths()
             starts = range(0, stream.length, size)
             tasks = [portable.part(start, start + size) for start in starts]
             for start, batch in zip(starts, runtime.distribute(_project_on_worker, tasks, self), strict=True):
@@ -226,7 +171,7 @@ class FrameProjection:
             )
         if self.n_components is None:
             return _flatten
-        return _Matrix(first.size, self.n_components, self.seed, _is_compiled(stream, first, n_parts)).project
+        return Matrix(first.size, self.n_components, self.seed, _is_compiled(stream, first, n_parts)).project
 
 
 def _n_parts(stream: FrameStream, n_threads: int) -> int:
@@ -242,7 +187,7 @@ def _project_on_worker(stream: FrameStream, projection: FrameProjection) -> np.n
 
 
 def _batch_frames(width: int) -> int:
-    return max(1, min(_BATCH, _BATCH_VALUES // width))
+    return max(1, min(BATCH, _MOST_VALUES // width))
 
 
 def _batches(project: _Projector, frames: Iterator[np.ndarray], width: int) -> Iterator[np.ndarray]:

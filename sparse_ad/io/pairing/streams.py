@@ -88,7 +88,7 @@ def pair_streams(
         check_aligned(streams, by_position)
     views, indices, summary = pair_tracks(tracks, by_time, bool(offset), runtime)
     paired = [stream.at(own) for stream, own in zip(streams, indices, strict=True)]
-    check_aligned(paired, by_time or by_position)
+    check_aligned(paired, by_time or by_position)  # an offset that was found may have put gaps out of step
     return PairedStreams(views, paired, " ".join(summary) or "Paired by position.")
 
 

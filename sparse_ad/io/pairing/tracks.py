@@ -59,13 +59,9 @@ def rows_of(data: Any, rows: Indices, runtime: Runtime) -> Any:
 def elapsed(track: Track, by_time: bool) -> Array:
     """The candidates' times from the first: in seconds, or else in strides."""
     ticks = as_array(track.candidates)
-    if not by_time or track.times is None:
-        return (
-            (ticks - ticks[0]) / track.stride
-            if isinstance(track.indices, range)
-            else np.arange(len(ticks), dtype=float)
-        )
-    return track.times[ticks] - track.times[ticks[0]]
+    if by_time and track.times is not None:
+        return track.times[ticks] - track.times[ticks[0]]
+    return np.arange(len(ticks)) / track.stride
 
 
 def _starts_by_clock(tracks: Sequence[Track]) -> list[float]:
@@ -96,10 +92,13 @@ def _match(tracks: Sequence[Track], times: Sequence[Array], by_time: bool) -> tu
     leader, moments = tracks[slowest], times[slowest][:: tracks[slowest].stride]
     kept, positions = match(moments, [*times[:slowest], *times[slowest + 1 :]])
     positions.insert(slowest, kept * leader.stride)
-    if not len(kept):
+    if len(kept) < min(2, len(moments), *map(len, times)):
+        spans = (
+            f"{track.name} ({own[0]:,.1f} s to {own[-1]:,.1f} s)" for track, own in zip(tracks, times, strict=True)
+        )
         raise ValueError(
             Message(
-                f"going by their times, {' and '.join(track.name for track in tracks)} have no moment in common",
+                f"going by their times, {' and '.join(spans)} have too few moments in common",
                 remedies=[use("offset", "auto", "if their clocks differ"), use("by_position", True, "to ignore them")],
             )
         )
