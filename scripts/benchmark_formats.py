@@ -18,13 +18,16 @@ import pandas as pd
 import pyarrow as pa
 import zarr
 from benchmark_jobs import COMMAND, watched, write_loops
+from films import write_images, write_video
 from pyarrow import csv, parquet
 from scipy import io, sparse
 
+from sparse_ad.datasets import two_cameras
 from sparse_ad.io import read_view
 from sparse_ad.runtime.limits import parse_size
 
 WIDTHS = (48, 96)
+FILMS, ROWS_PER_FRAME = ("mp4", "jpg"), 200
 
 
 def table(values, ids):
@@ -66,8 +69,19 @@ WRITERS = {
 WITH_IDS = {"csv": "csv", "csv.gz": "csv", "parquet": "parquet", "h5ad": "h5ad", "sparse.h5ad": "h5ad", "h5mu": "h5mu"}
 
 
+def write_films(folder, kind, n):
+    """The two rendered cameras in VGA, as videos or as folders of images."""
+    paths = [folder / f"{name}-{n}{'.mp4' if kind == 'mp4' else ''}" for name in ("left", "right")]
+    if not paths[-1].exists():
+        for path, film in zip(paths, two_cameras(n)[0], strict=True):
+            (write_video if kind == "mp4" else write_images)(path, film, size=(640, 480))
+    return paths, folder / "out.csv"
+
+
 def write_views(folder, kind, n):
     """Two views of `loops`, and the output. Where there are ids, the second lists its rows in another order."""
+    if kind in FILMS:
+        return write_films(folder, kind, n // ROWS_PER_FRAME)
     folder = folder / f"{kind}-{n}"
     paths = [folder / "both.h5mu"] if kind == "h5mu" else [folder / f"{name}.{kind}" for name in "ab"]
     if not paths[-1].exists():
@@ -170,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--rows", type=int, default=400_000)
-    parser.add_argument("--only", type=lambda text: text.split(","), default=list(WRITERS), help="these formats")
+    parser.add_argument("--only", type=lambda text: text.split(","), default=[*WRITERS, *FILMS], help="these formats")
     parser.add_argument("--folder", type=Path, help="on a disk; the inputs are kept there for the next run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

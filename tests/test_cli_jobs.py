@@ -9,6 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from sparse_ad import AlternatingDiffusion, cli
@@ -46,6 +47,25 @@ def test_a_plan_a_refusal_and_the_smallest_limit(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.h5"]
     embed("--memory", refusal.split()[-1], "--report", "page.html")
     assert is_the_plain_result()
+
+
+def test_tables_are_refused_unread_and_give_the_same_bits_at_the_smallest_limit(capsys):
+    ids, order = np.arange(10_000), np.random.default_rng(0).permutation(10_000)
+    views = [view[:10_000].astype(float).round(5) for view in VIEWS]
+    for name, view, rows in ("a.csv", views[0], ids), ("b.csv", views[1], order):
+        pd.DataFrame(view[rows], rows).to_csv(name)
+    Path("bad.csv").write_text(Path("b.csv").read_text() + "last,oops\n")
+    assert cli.main(["embed", "a.csv", "bad.csv", "-o", "out.npy", "--memory", "50MiB"]) == 1
+    assert "smallest limit" in capsys.readouterr().err
+    model = AlternatingDiffusion().fit(views)
+    for words, expected in [
+        ("embed a.csv b.csv --model m", model.embedding_),
+        ("transform m - b.csv", model.transform([None, views[1][order]])),
+    ]:
+        command = [*COMMAND[:3], *words.split(), "-o", "out.npy", "--memory"]
+        limit = subprocess.run([*command, "50MiB"], capture_output=True, text=True).stderr.split()[-1]
+        subprocess.run([*command, limit], check=True)
+        np.testing.assert_array_equal(np.load("out.npy"), expected)
 
 
 def test_the_smallest_limit_holds_the_measured_peak():
