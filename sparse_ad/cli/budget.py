@@ -1,7 +1,7 @@
 """One memory limit for a whole command. Every step is planned before the first begins, so a refusal is quick."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.limits import keep_no_freed_memory
 
 _TIGHT = 1.5  # a limit below this times the plan is worth some speed
-_DRAWING = 115 * MIB
+_DRAWING = 70 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
 # Plans the work on views of these shapes, and holds the runtime to it.
@@ -36,9 +36,9 @@ Later = Callable[[list[Any]], float]
 def report_bytes(matrices: list[Any], count: int) -> float:
     """What drawing a report holds, beside the fit: Matplotlib, a few numbers a sample, and a sample of one view."""
     n = matrices[0].shape[0]
-    planes = (24 * min(min(n, 2000) * data.shape[1], 2**23) for data in matrices)
+    planes = (20 * min(min(n, 2000) * data.shape[1], 2**23) for data in matrices)
     drivers = (16 * min(n, VARIABLE_ROWS) * values_per_row(data) for data in matrices if sparse.issparse(data))
-    return _DRAWING + n * (180 + 6 * count) + max(*planes, *drivers)
+    return _DRAWING + n * (70 + 2 * count) + max(*planes, *drivers)
 
 
 def share_runtime(arguments: Namespace) -> Runtime:
@@ -59,12 +59,13 @@ def _plan(
     kept = max(view.names for view in views) + sum(label.names for label in labels)
     aligning = BLOCK_BYTES + INDEX_BYTES * n if any(view.names for view in everything) else 0
     reading = sum(each.names for each in everything) - kept + max(aligning, *(each.reading for each in everything))
-    lasting = kept + _LEFT_BY_READERS * any(each.reading for each in everything)
+    most = max(each.reading for each in everything)
+    lasting = kept + (_LEFT_BY_READERS + most / 10 if most else 0)
     matrices = [_with_rows(view.data, n) for view in views]
     runtime.set_aside(lasting, max(reading, later([data for data in matrices if data is not None])))
     plan = planner(matrices)
     # Should a reader reserve memory of its own, it must still leave room for all the steps to come.
-    runtime.set_aside(0, plan.budget.needed)
+    runtime.set_aside(0, plan.budget.needed - lasting)
     if plan.budget.scratch:  # the views are only read, so they are the first to go to disk
         runtime.spare_memory()
     if plan.budget.limit and plan.budget.limit < _TIGHT * plan.memory:
@@ -87,6 +88,12 @@ def _plan_outlines(
         if arguments.allow_missing and len(named) > 1:  # the limit that is named must do however few ids they share
             _plan(planner, later, views, labels, sum(named), arguments.runtime)
         raise
+
+
+def _with_insets(later: Later, sources: Collection[loading.Source], arguments: Namespace) -> Later:
+    """A report decodes a few frames of each stream again."""
+    decoding = max(source.decoding_bytes(1) for source in sources) if getattr(arguments, "report", None) else 0
+    return lambda matrices: later(matrices) + decoding
 
 
 def open_within_limit(
@@ -117,16 +124,18 @@ def open_within_limit(
     for at, source in sources.items():
         decoding = source.decoding_bytes(runtime.n_threads)
         views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
-    return sources, _plan_outlines(planner, later, views, label_outlines, arguments)
+    return sources, _plan_outlines(planner, _with_insets(later, sources.values(), arguments), views, label_outlines, arguments)
 
 
 def all_read(
-    views: Sequence[LoadedView], sources: Iterable[loading.Source], later: Later, runtime: Runtime
+    views: Sequence[LoadedView], sources: Collection[loading.Source], later: Later, arguments: Namespace
 ) -> list[LoadedView]:
     """The aligned views with their data read. From here on, room is left only for the steps after the work."""
+    runtime = arguments.runtime
     views = [replace(view, data=staged(view.data, view.name, runtime)) for view in views]
     for source, view in zip(sources, views, strict=True):
         if isinstance(source.content, LoadedView):
             source.content = view  # frees its rows in their first order, and its own copy of the ids
-    runtime.set_aside(0, later([view.data for view in views]))
+    if runtime.limit is not None:
+        runtime.set_aside(0, _with_insets(later, sources, arguments)([view.data for view in views]))
     return views

@@ -92,7 +92,7 @@ class _Embedding:
     def _later_bytes(self, matrices: list[Any]) -> float:
         n, count = matrices[0].shape[0], sum(self.model._counts())
         report = budget.report_bytes(matrices, count) if self.arguments.report else 0
-        fitted = overhead(self.runtime) + fitted_bytes(n, len(matrices), count)
+        fitted = overhead(self.runtime) + fitted_bytes(n, len(matrices))
         return fitted + max(report, self.destination.writing_bytes(n))
 
     def open(self) -> Plan | None:
@@ -122,7 +122,7 @@ class _Embedding:
             views = align_views(views, *how)
         self.groups = as_groups(views.pop()) if self._groups else None
         self.destination.check_rows(views[0])
-        self.views = budget.all_read(views, self.sources, self._later_bytes, runtime)
+        self.views = budget.all_read(views, self.sources, self._later_bytes, arguments)
 
     def fit_and_write(self) -> None:
         model = self.model

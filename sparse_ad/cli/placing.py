@@ -60,7 +60,7 @@ def transform(arguments: Namespace) -> None:
     sources, _ = budget.open_within_limit(names, arguments, options, projections, plan, later)
     views, pairing = _read(sources, columns, arguments)
     destination.check_rows(views[0])
-    views = budget.all_read(views, sources.values(), later, runtime)
+    views = budget.all_read(views, sources.values(), later, arguments)
     given = {position: view.data for position, view in zip(sources, views, strict=True)}
     plan(matrices := [given.get(position) for position in range(len(names))])
     if arguments.allow_missing and "allow_missing" in model.get_params():

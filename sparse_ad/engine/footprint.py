@@ -49,11 +49,11 @@ def extension_bytes(n: int, n_neighbors: int, count: int) -> float:
     return min(n, BLOCK_ROWS) * (30 * n_neighbors + 40 * count)
 
 
-def fitted_bytes(n: int, n_views: int, count: int) -> float:
-    """What a fit of ``count`` eigenvectors leaves behind, once it has been saved or has placed a sample."""
-    return n * (50 + 20 * n_views + 4 * n_views * count)
+def fitted_bytes(n: int, n_views: int) -> float:
+    """What a finished fit holds for its samples."""
+    return n * (50 + 20 * n_views)
 
 
 def verdict_bytes(n: int, n_views: int, count: int) -> float:
     """The test and the agreement, beside the fit."""
-    return fitted_bytes(n, n_views, count) + min(n, TEST_ROWS) * (1200 + 1500 * n_views) + n * (25 + 13 * count)
+    return fitted_bytes(n, n_views) + min(n, TEST_ROWS) * (1200 + 1500 * n_views) + n * (25 + 9 * count)

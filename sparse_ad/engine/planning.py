@@ -151,7 +151,7 @@ def plan_fit(
     searching = max(sum(need.walk for need in needs[:view]) + needs[view].search for view in range(n_views))
     solving = walks + max(needs[0].walk, 4 * n * (9 * lanes + count + LANES * (n_views + 2) * (n_views > 1)))
     large = sum(need.kept for need in needs) + max(
-        searching, solving, walks + 20 * n * count + sum(need.points for need in needs)
+        searching, solving, walks + (20 + 4 * n_views) * n * count + sum(need.points for need in needs)
     )
     extending = footprint.extension_bytes(n, sum(own.least_neighbors for own in view_settings), count)
     resident = n * (PER_SAMPLE + PER_SAMPLE_AND_VIEW * n_views) + max(extending, *(need.resident for need in needs))

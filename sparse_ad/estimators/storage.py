@@ -13,7 +13,7 @@ from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
 from sparse_ad.runtime.memory import ScratchError
 
-FORMAT, VERSION = "sparse_ad model", 2
+FORMAT, VERSION = "sparse_ad model", 3
 
 
 def _plain(value: Any) -> Any:
