@@ -124,7 +124,9 @@ def open_within_limit(
     for at, source in sources.items():
         decoding = source.decoding_bytes(runtime.n_threads)
         views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
-    return sources, _plan_outlines(planner, _with_insets(later, sources.values(), arguments), views, label_outlines, arguments)
+    return sources, _plan_outlines(
+        planner, _with_insets(later, sources.values(), arguments), views, label_outlines, arguments
+    )
 
 
 def all_read(

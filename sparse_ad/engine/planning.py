@@ -128,11 +128,6 @@ def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Run
     return Plan(budget, held + 150 * n * n_snapshots if runtime.work_dir else 0, stages)
 
 
-def plan_query(n: int, n_outputs: int, runtime: Runtime) -> None:
-    """Hold the runtime to a query of snapshots that gives this many distances."""
-    runtime.reserve(400 * n + 32 * n_outputs + PER_THREAD * runtime.n_threads, 800 * n)
-
-
 def plan_fit(
     matrices: list[Any],
     view_settings: list[ViewSettings],
