@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparse_ad.cli import options
+from sparse_ad.cli.change import band_numbers
 
 REPORT_BYTES = 150 * 2**20  # Matplotlib, and the pictures
 
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="for the maps and tables; made if need be")
     add("--ignore", nargs="+", metavar="MASKS", help="clouds are above 0: a mask for each image, or one for all")
     add("--report", type=Path, metavar="FILE.html", help="also write a page with the maps and the dates")
-    add("--bands", type=options.each(options.whole_number(1)), metavar="N,N,...", help="the bands to use, from 1")
+    add("--bands", type=band_numbers, metavar="1,3-5", help="the bands to use, counted from 1")
     add("--nodata", type=float, metavar="VALUE", help="a value that means no data, besides the files' own")
     add("--format", choices=("tif", "npy"), help="of the maps (default: tif for georeferenced images, else npy)")
     add("--ignore-grid", action="store_true", help="pair pixels by position, whatever their georeferencing")

@@ -12,26 +12,14 @@ from sparse_ad.change_maps.series.dating import THRESHOLD
 from sparse_ad.change_maps.series.result import ChangeSeries
 from sparse_ad.estimators.verdict import Finding
 from sparse_ad.io.rasters import Raster
+from sparse_ad.report.change import LARGEST_SIDE, NO_DATA, highest, preview
 from sparse_ad.report.page import Page
 
-_MOST_PIXELS = 600  # along a side of a picture
-_NO_DATA, _UNCHANGED, _BARS = "#b8c4d0", "#f1f1f1", "#57718c"
-
-
-def _reduced(raster: Raster, step: int) -> Array:
-    """Every ``step``-th pixel: the first three bands as colours, or the first as grey, each with its own contrast."""
-    bands = slice(3 if raster.shape[2] >= 3 else 1)
-    pixels = np.concatenate(
-        [raster.read(rows)[-rows.start % step :: step, ::step, bands].copy() for rows in raster.strips()]
-    )
-    is_seen = np.isfinite(pixels).all(axis=2)
-    low, high = np.quantile(pixels[is_seen], [0.02, 0.98], axis=0) if is_seen.any() else (0, 1)
-    shades = np.clip(np.nan_to_num(pixels - low) / np.maximum(high - low, 1e-30), 0, 1)
-    return np.dstack([np.broadcast_to(shades, (*is_seen.shape, 3)), is_seen])
+_UNCHANGED, _BARS = "#f1f1f1", "#57718c"
 
 
 def _show(ax: Any, values: Array, title: str, label: str = "", **options: Any) -> None:
-    ax.set(title=title, xticks=[], yticks=[], facecolor=_NO_DATA)
+    ax.set(title=title, xticks=[], yticks=[], facecolor=NO_DATA)
     image = ax.imshow(values, interpolation="nearest", **options)
     if label:
         ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
@@ -41,15 +29,15 @@ def _add_maps(page: Page, series: ChangeSeries, rasters: Sequence[Raster]) -> No
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap
 
-    step, halves = -(-max(series.date.shape) // _MOST_PIXELS), np.array_split(np.flatnonzero(series.clear), 2)
+    step, halves = -(-max(series.date.shape) // LARGEST_SIDE), np.array_split(np.flatnonzero(series.clear), 2)
     # The clearest image of each half, and of equally clear ones the outermost.
     ends = [half[np.argmax(series.clear[half].round(2))] for half in (halves[0], halves[1][::-1])]
-    strength, date = series.strength[::step, ::step], series.date[::step, ::step]
+    strength, date = highest(series.strength, step), highest(series.date, step)
 
     def draw(axes: list[Any]) -> None:
         for ax, position in zip(axes, ends, strict=False):
-            _show(ax, _reduced(rasters[position], step), f"Image {position}")
-        brightest = np.nanmax([2 * THRESHOLD, np.quantile(np.nan_to_num(strength), 0.995)])
+            _show(ax, preview(rasters[position], step), f"Image {position}")
+        brightest = max(2 * THRESHOLD, np.quantile(np.nan_to_num(strength), 0.995))
         _show(axes[2], strength, "Strength", "evidence of a lasting change", cmap="magma", vmin=0, vmax=brightest)
         _show(axes[3], 0 * strength, "", cmap=ListedColormap([_UNCHANGED]))
         colours = {"cmap": colormaps["turbo"].resampled(len(rasters)), "vmin": -0.5, "vmax": len(rasters) - 0.5}
@@ -57,8 +45,8 @@ def _add_maps(page: Page, series: ChangeSeries, rasters: Sequence[Raster]) -> No
 
     page.heading("Where and when")
     page.figure(
-        "An early and a late image, and the lasting changes. Light grey has not changed, and blue-grey has no data."
-        + f" One pixel in {step} is shown each way." * (step > 1),
+        "An early and a late image, and the lasting changes. Light grey has not changed, and pale blue has no data."
+        + f" Each dot shows the strongest and the latest change among {step} × {step} pixels." * (step > 1),
         draw,
         4,
     )
@@ -73,7 +61,7 @@ def _add_dates(page: Page, series: ChangeSeries) -> None:
         bars.set(title="Pixels that change", xlabel="image", ylim=(0, None if series.counts.any() else 0.01))
         bars.yaxis.set_major_formatter(PercentFormatter(1))
         others = np.where(np.eye(len(series.clear), dtype=bool), np.nan, series.distances)
-        matrix.set(title="Distances between dates", xlabel="image", ylabel="image", facecolor=_NO_DATA)
+        matrix.set(title="Distances between dates", xlabel="image", ylabel="image", facecolor=NO_DATA)
         matrix.figure.colorbar(matrix.imshow(others, cmap="viridis", interpolation="nearest"), ax=matrix, shrink=0.8)
         for axis in bars.xaxis, matrix.xaxis, matrix.yaxis:
             axis.set_major_locator(MaxNLocator(integer=True))
@@ -81,7 +69,7 @@ def _add_dates(page: Page, series: ChangeSeries) -> None:
     page.heading("Dates")
     page.figure(
         "Left: the share of the scene whose change each image is the first to show. Right: dark pairs of dates group "
-        "the pixels alike, as one season does in two years. Blue-grey pairs share too few clear pixels to compare.",
+        "the pixels alike, as one season does in two years. Pale blue pairs share too few clear pixels to compare.",
         draw,
         2,
     )
@@ -92,7 +80,7 @@ def write_series_report(
 ) -> None:
     """Write one self-contained HTML page. ``rasters`` are the images that ``series`` was found from."""
     page, (height, width) = Page("Change through a series"), series.date.shape
-    page.paragraph(f"{len(rasters)} images of {height:,} x {width:,} pixels, numbered from 0")
+    page.paragraph(f"{len(rasters)} images of {height:,} × {width:,} pixels, numbered from 0")
     page.heading("Findings")
     notes = (Finding(text, False) for text in (*series.summary().splitlines(), *series.notes))
     page.findings([*notes, *(Finding(text, True) for text in warnings)])

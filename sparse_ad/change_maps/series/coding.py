@@ -1,18 +1,18 @@
 """Reads one date, once, and keeps of it only each pixel's cell and the features of a sample of pixels."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
+from sparse_ad.change_maps.bands import BLOCK, Planes
 from sparse_ad.change_maps.series.cells import UNSEEN, Cells
 from sparse_ad.io.rasters import Raster
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.compiling import kernel
 
-MOST_FEATURES = 8
 SAMPLE, SAMPLE_VALUES = 2**13, 2**18  # what a date's features and cells are learned from: pixels, and at most values
+MOST_BLOCKS = 2048  # in which noise is measured
 LEAST_PIXELS = 16  # of the sample, for a date to count
 NOISY = 3.0  # a feature is averaged fully with the neighbours' once its variance is only this many times its noise
 MEDIAN_NOISE = 0.6745 * 6**0.5  # the median size of a second difference of unit noise
@@ -42,46 +42,22 @@ def _soften(rows: Array, step: int, detail: Array, edge: Array, out: Array) -> N
             total[at] = centre[at] + (np.float32(1) - detail[at]) * total[at]
 
 
-@dataclass
 class _Features:
-    """Principal components of an image's bands, which no gain or offset of a band alters."""
+    """An image's planes, as for a change map, averaged over each pixel's neighbours as far as they are noisy."""
 
-    bands: Array
-    centre: Array
-    factor: Array
-    axes: Array
-    detail: Array  # for each feature, the share of a pixel's difference from its neighbours that is kept
-    edge: Array  # for each feature, the difference from which a neighbour has no say, as it lies across an edge
-
-    @classmethod
-    def fit(cls, patches: Array, bands: Array) -> "_Features | None":
-        """From (3, n, 3, all bands) values around pixels that have data. None if those are all equal."""
-        values = patches[1, :, 1][:, bands]
-        low, centre, high = np.quantile(values, [0.02, 0.5, 0.98], axis=0)
-        spread = np.where(high > low, high - low, np.ptp(values, axis=0))
-        if not spread.any():
-            return None
-        factor = np.divide(2, spread, out=np.zeros_like(spread), where=spread > 0)
-        self = cls(bands, centre.astype(values.dtype), factor.astype(values.dtype), *np.empty((3, 0)))
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(self._standardised(values).T)))
-        variances, axes = variances[: -MOST_FEATURES - 1 : -1], axes[:, : -MOST_FEATURES - 1 : -1]
-        self.axes = (axes / np.sqrt(variances.sum())).astype(np.float32)
-        left, middle, right = self._projected(patches[1]).transpose(1, 0, 2)
-        bends = np.abs(left - 2 * middle + right)
-        noise = np.median(np.nan_to_num(bends), axis=0) / MEDIAN_NOISE
+    def __init__(self, squares: Array, bands: Array, name: str) -> None:
+        """From squares of shape (BLOCK, n, BLOCK, all bands), whose pixel (1, 1) has data."""
+        self.bands, blocks = bands, squares[..., bands].swapaxes(0, 1).reshape(-1, BLOCK**2, len(bands))
+        whole = np.flatnonzero(~np.isnan(blocks).any(axis=(1, 2)))[:MOST_BLOCKS]
+        self.planes = Planes(squares[1, :, 1][:, bands], blocks[whole], name)
+        left, middle, right = self._projected(squares[1, :, :3]).swapaxes(0, 1)
+        noise = np.median(np.nan_to_num(np.abs(left - 2 * middle + right)), axis=0) / MEDIAN_NOISE
+        # The share of a pixel's difference from its neighbours that is kept, and the difference that is an edge.
         self.detail = np.clip(1 - NOISY * noise**2 / np.maximum(middle.var(axis=0), 1e-12), 0, 1).astype(np.float32)
         self.edge = (EDGE * noise).astype(np.float32)
-        return self
 
-    def _standardised(self, values: Array) -> Array:
-        # Linear over the bulk and a square root beyond, so that glints and radar peaks do not set the scale.
-        scaled = np.clip((values - self.centre) * self.factor, -100, 100).astype(np.float32, copy=False)
-        return scaled / np.sqrt(np.sqrt(1 + scaled * scaled))
-
-    def _projected(self, values: Array) -> Array:
-        rows = values.reshape(-1, values.shape[-1])
-        scaled = self._standardised(rows if len(self.bands) == rows.shape[1] else rows[:, self.bands])
-        return (scaled * self.axes if self.axes.size == 1 else scaled @ self.axes).reshape(*values.shape[:-1], -1)
+    def _projected(self, window: Array) -> Array:
+        return self.planes(window if len(self.bands) == window.shape[2] else window[..., self.bands])
 
     def of(self, window: Array) -> Array:
         """For (rows, columns, bands) values, the features of all but a margin of one pixel."""
@@ -114,17 +90,22 @@ def code_date(raster: Raster, candidates: Array, out: Array, runtime: Runtime) -
     step = max(1, SAMPLE_VALUES // n_bands)
     parts = [slice(start, start + step) for start in range(0, len(candidates), step)]
 
-    def patches(which: slice | Array) -> Array:
-        return image[rows[which, None] + np.arange(3)[:, None, None], columns[which, None] + np.arange(3)]
+    def squares(which: slice | Array, side: int) -> Array:
+        """Around these candidates, from the pixel above and to the left: (side, n, side, bands)."""
+        down = np.minimum(rows[which, None] + np.arange(side)[:, None, None], height + 1)
+        across = np.minimum(columns[which, None] + np.arange(side), width + 1)
+        return image.reshape(-1, n_bands).take(down * (width + 2) + across, axis=0)
 
     is_known = np.concatenate([~np.isnan(image[rows[part] + 1, columns[part] + 1]) for part in parts])
     counts = is_known.sum(axis=0)
     bands = np.flatnonzero(2 * counts >= counts.max())  # a band that is mostly empty must not blank the others
     sample = np.flatnonzero(is_known[:, bands].all(axis=1))[:SAMPLE]
-    if len(sample) < LEAST_PIXELS or not (features := _Features.fit(patches(sample[: max(step, 1024)]), bands)):
+    around = squares(sample[: max(step // 4, 1024)], BLOCK)
+    if len(sample) < LEAST_PIXELS or not np.ptp(around[1, :, 1][:, bands], axis=0).any():
         out.fill(UNSEEN)
         return None
-    points = np.concatenate([features.of_patches(patches(part)) for part in parts])
+    features = _Features(around, bands, raster.name)
+    points = np.concatenate([features.of_patches(squares(part, 3)) for part in parts])
     cells = Cells.fit(points[sample])
 
     def code(part: slice) -> None:

@@ -53,7 +53,7 @@ def _pooled(gains: Array) -> Array:
     return np.maximum(out, ALONE * (own - 1), out=out)
 
 
-def _voted_dates(pooled: Array, peaks: Array, seen: Array) -> Array:
+def _voted_dates(own: Array, pooled: Array, peaks: Array, seen: Array) -> Array:
     """For the changed pixels inside the margin, the date that the changed pixels around them like best; else -1."""
     is_strong = peaks > THRESHOLD
     ballots = np.zeros((1 + np.count_nonzero(is_strong), len(pooled)), np.float32)
@@ -68,6 +68,7 @@ def _voted_dates(pooled: Array, peaks: Array, seen: Array) -> Array:
         turnout += weight * (voters > 0)
     best = votes.argmax(axis=1)
     agrees = (turnout >= 1) & (pooled[:, _INNER, _INNER][best, rows, columns] > THRESHOLD / 2)
+    agrees &= own[best, rows, columns] > THRESHOLD / 10  # its neighbours alone must not date a pixel
     # A change that happened under a cloud is dated to the first image that shows it.
     own_seen = seen[:, rows, columns].T
     is_shown = own_seen & (np.arange(len(seen)) > best[:, None])
@@ -81,9 +82,10 @@ def _voted_dates(pooled: Array, peaks: Array, seen: Array) -> Array:
 def _map_tile(cells: Array, covers: Covers) -> Maps:
     """For the pixels inside a margin of ``MARGIN``."""
     seen = cells[:, MARGIN:-MARGIN, MARGIN:-MARGIN] != UNSEEN
-    pooled = _pooled(evidence(cells.reshape(len(cells), -1), *covers).reshape(cells.shape)[1:])
+    gains = evidence(cells.reshape(len(cells), -1), *covers).reshape(cells.shape)[1:]
+    pooled = _pooled(gains)
     peaks = pooled.max(axis=0)
-    dates, peaks = _voted_dates(pooled, peaks, seen), peaks[_INNER, _INNER]
+    dates, peaks = _voted_dates(gains[:, MARGIN:-MARGIN, MARGIN:-MARGIN], pooled, peaks, seen), peaks[_INNER, _INNER]
     strength = np.logaddexp(0, SHARPNESS * peaks) / SHARPNESS  # the peak, but never below zero
     scores = np.zeros(seen.shape, np.float32)
     for before, now, gain in zip(scores[:-1], scores[1:], pooled[:, _INNER, _INNER], strict=True):

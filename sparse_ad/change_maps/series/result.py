@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
+from sparse_ad.change_maps.bands import MAX_PLANES
 from sparse_ad.change_maps.series.cells import BLUR, N_CELLS, UNSEEN
-from sparse_ad.change_maps.series.coding import MOST_FEATURES, SAMPLE, Coded, code_date
+from sparse_ad.change_maps.series.coding import SAMPLE, Coded, code_date
 from sparse_ad.change_maps.series.covers import MOST_COVERS, Covers, cell_likeness, learn_covers
 from sparse_ad.change_maps.series.dating import MARGIN, map_changes, tile_side
 from sparse_ad.change_maps.series.stack import open_series
@@ -79,8 +80,8 @@ class ChangeSeries:
         n_changed, n_blank = self.counts.sum(), np.count_nonzero(self.clear == 0)
         n_seen = sum(np.count_nonzero(np.isfinite(row)) for row in self.strength)
         changes = (
-            f"{n_changed:,} pixels ({n_changed / n_seen:.1%}) have changed for good. Image {self.counts.argmax()}, "
-            f"counting from 0, is the first to show the most of them, {self.counts.max():,}."
+            f"{n_changed:,} pixels ({n_changed / n_seen:.1%}) have changed for good. The commonest date, with "
+            f"{self.counts.max():,} of them, is image {self.counts.argmax()}, counting from 0."
         )
         blanks = f", and {n_blank} of the {len(self.clear)} show too little to be used" * bool(n_blank)
         clouds = f"On average {self.clear.mean():.0%} of an image is clear{blanks}."
@@ -140,7 +141,7 @@ def plan_series(rasters: list[Raster], runtime: Runtime) -> Plan:
     strip = max(raster.strips()[0].stop * width * raster.shape[2] for raster in rasters)
     reading = 24 * max(strip, 10 * width * bands) + 24 * MIB
     tile = 28 * count * np.prod(np.minimum([height, width], tile_side(count)) + 2 * MARGIN)
-    a_date = 4 * min(n, CANDIDATES) * min(bands, MOST_FEATURES) + 8 * N_CELLS * (N_CELLS + 4 * MOST_COVERS) + MIB // 2
+    a_date = 4 * min(n, CANDIDATES) * min(bands, MAX_PLANES) + 8 * N_CELLS * (N_CELLS + 4 * MOST_COVERS) + MIB // 2
     resident = overhead(runtime) + count * a_date + threads * max(reading, tile)
     budget = runtime.reserve(resident, n * (6 * count + 8 + 4 * bands * _dates_at_once(rasters, runtime)))
     stages = {
@@ -187,7 +188,7 @@ def _learn(
             f"these images cannot be compared: of {cells.shape[1]:,} pixels tried, {len(sample)} have data on two "
             f"dates, and a series needs {LEAST_PIXELS}. An image whose pixels are all equal counts as having no data"
         )
-    dither = BLUR * rng.standard_normal((len(chosen), MOST_FEATURES), np.float32)  # parts equal values
+    dither = BLUR * rng.standard_normal((len(chosen), MAX_PLANES), np.float32)  # parts equal values
     landmarks = [np.full((len(chosen), 1), np.nan, np.float32)] * len(dates)
     centres = {}
     for at, date in enumerate(dates):
