@@ -19,7 +19,7 @@ from sparse_ad.neighbors.focus.directions import principal_axes
 
 _GRID = 200  # cells along each side; one marker covers a cell
 _MOST_IN_LEGEND = 20
-_TIME_STEPS = 1000
+_TIME_STEPS, _INSET_PIXELS = 1000, 400
 
 
 def _new_axes(count: int = 1) -> list[Axes]:
@@ -126,6 +126,8 @@ def timeline(source: Any, *, rows: range | None = None, ax: Axes | None = None) 
     """
     coordinates = np.asarray(getattr(source, "embedding_", source))
     numbers = np.arange(len(coordinates))[slice(None) if rows is None else rows]
+    if not len(numbers):
+        raise ValueError("rows is empty")
     starts = np.arange(0, len(numbers), -(-len(numbers) // _TIME_STEPS))
     ax, columns = ax or _new_axes()[0], coordinates.reshape(len(coordinates), -1).T
     for place, column in enumerate(columns):
@@ -278,7 +280,9 @@ def frames(
     # The samples fill the middle half of each axis, and the frames stand in the square ring around them.
     ax.set(xlim=(low[0] - 0.5 * span[0], low[0] + 1.5 * span[0]), ylim=(low[1] - 0.5 * span[1], low[1] + 1.5 * span[1]))
     for row, direction in zip(rows, directions, strict=True):
-        inset = _Inset(_displayable(next(iter(stream.part(row, row + 1)))), ax, min(0.22, 1.7 / len(rows)))
+        frame = next(iter(stream.part(row, row + 1)))
+        step = max(1, max(frame.shape[:2]) // _INSET_PIXELS)  # Matplotlib would keep the whole frame, in floats
+        inset = _Inset(_displayable(frame[::step, ::step].copy()), ax, min(0.22, 1.7 / len(rows)))
         arrow = {"arrowstyle": "->", "color": "0.3"}
         place = tuple(0.5 + 0.38 * direction / np.abs(direction).max())
         ax.add_artist(AnnotationBbox(inset, points[row], place, boxcoords="axes fraction", pad=0, arrowprops=arrow))

@@ -13,7 +13,7 @@ from sparse_ad.estimators import significance
 from sparse_ad.estimators.transformers import AlternatingDiffusion
 from sparse_ad.inputs.settings import view_settings
 from sparse_ad.inputs.variables import as_variables
-from sparse_ad.io import LoadedView, align_views
+from sparse_ad.io import LoadedView
 from sparse_ad.io.align import index_by_id, take_rows
 from sparse_ad.io.view import listing, refuse_affinities
 from sparse_ad.kernel import Kernel
@@ -89,11 +89,11 @@ def _read_views(data: Any, views: Sequence[str] | None) -> list[LoadedView]:
 def _aligned_views(data: Any, views: Sequence[str] | None, allow_missing: bool) -> list[LoadedView]:
     """With a row for each of the data's cells, in its order."""
     names, aligned = np.asarray(data.obs_names, object), []
-    for view in align_views(_read_views(data, views), allow_missing):
+    for view in _read_views(data, views):
         if not np.array_equal(view.ids, names):  # type: ignore[arg-type]
             row_of = index_by_id(view)
-            if len(row_of) != len(names) and not allow_missing:
-                fault = f"{view.name} has {len(row_of)} of the {len(names)} cells"
+            if (lacking := sum(name not in row_of for name in names)) and not allow_missing:
+                fault = f"{view.name} lacks {lacking} of the {len(names)} cells"
                 raise ValueError(Message(fault, remedies=[use("allow_missing", True)]))
             view = take_rows(view, [row_of.get(name, -1) for name in names])
         aligned.append(view)
@@ -166,11 +166,12 @@ def alternating_diffusion(
     """
     data = data.copy() if copy else data
     loaded = _aligned_views(data, views, params.get("allow_missing", False))
-    model = AlternatingDiffusion(n_comps, **_with_metrics(params, loaded))
+    model = AlternatingDiffusion(**_with_metrics({"n_components": n_comps} | params, loaded))
     model._view_names = [view.name for view in loaded]
     model.fit([view.data for view in loaded], groups=_groups(data, groups))
+    model._row_names = data.obs_names
     for adata in data.mod.values() if hasattr(data, "mod") else [data]:
-        if adata.X is not None:
+        if adata.X is not None and adata.n_vars:
             places = adata.obs_names.get_indexer(data.obs_names) if adata is not data else np.arange(data.n_obs)
             adata.var[f"{key_added}_explained"] = model._explained(as_variables(_in_memory(adata.X)), places)
 

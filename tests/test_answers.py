@@ -185,3 +185,38 @@ def test_what_a_map_of_several_views_refuses():
         with pytest.raises(ValueError, match=message):
             model.transform(new)
     assert_array_equal(DiffusionMap().fit_transform(views[:1]), DiffusionMap().fit_transform(views[0].tolist()))
+
+
+def test_tables_are_matched_by_their_row_names_after_saving_too(tmp_path):
+    first, second = (pd.DataFrame(view, [f"r{row}" for row in range(N)]) for view in datasets.tori(N)[0])
+    AlternatingDiffusion().fit([first, second := second.sample(frac=1, random_state=0)]).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert_allclose(model.explained(second), [1, 1, 0], atol=0.05)
+    assert circle_r2(model.private(1, X=second), OWN[1]) > 0.95
+    assert model.explained(pd.Series(np.cos(TURN * X), dtype=object)) > 0.95
+
+
+@pytest.mark.parametrize("as_graphs", [False, True])
+def test_what_two_of_three_views_share_is_not_private(as_graphs):
+    rng, n = np.random.default_rng(3), 2500
+    seen = [(X, OWN[1], OWN[0]), (X, OWN[1]), (X,)]
+    views = [np.hstack([size * ring(each[:n]) for size, each in zip((1.5, 1, 0.7), own, strict=False)]) for own in seen]
+    views = [view + 0.03 * rng.normal(size=view.shape) for view in views]
+    model = AlternatingDiffusion(metric="precomputed" if as_graphs else "euclidean")
+    found = model.fit([cdist(view, view) for view in views] if as_graphs else views).private(0, X=views[0])
+    assert circle_r2(found, OWN[0][:n]) > 0.9
+
+
+def test_one_wild_value_spoils_no_answer():
+    rng = np.random.default_rng(0)
+    views = [np.c_[ring(X), 0.7 * ring(own)][:1000] + 0.03 * rng.normal(size=(1000, 4)) for own in OWN]
+    views[0][5, 2] = views[0][6, 0] = 999
+    model = AlternatingDiffusion().fit(views)
+    assert circle_r2(model.private(0), OWN[0][:1000]) > 0.95
+    assert_allclose(model.explained(views[0]), [1, 1, 0, 0], atol=0.05)
+
+
+@pytest.mark.parametrize("noise", [1e-4, 5e-3])
+def test_a_view_with_nothing_of_its_own_does_not_give_the_common_variable(noise):
+    model = AlternatingDiffusion().fit([loops(private=0, noise=noise)[0], loops()[1]])
+    assert model.explained(model.private(0)).max() < 0.05

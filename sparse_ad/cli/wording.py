@@ -14,7 +14,7 @@ def _as_option(parameter: Parameter, arguments: Namespace) -> str | None:
     if name not in arguments:
         return None
     option = name.replace("_", "-")
-    if isinstance(value, bool) and name == "header":
+    if isinstance(value, bool) and name in ("header", "transpose"):
         value = "yes" if value else "no"
     if value is ... or isinstance(value, bool):
         return f"--no-{option}" if value is False else f"--{option}"

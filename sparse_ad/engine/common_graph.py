@@ -4,6 +4,8 @@ The nearest samples in an embedding follow its finest wrinkles, which are noise 
 are drawn by alternating walks instead, which scramble all that only one view sees.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray as Array
 
@@ -52,22 +54,22 @@ def settled_places(fit: Fit, coordinates: Array) -> Array:
     Two clusters that one view parts cleanly and another only roughly would otherwise be joined by a haze.
     """
     walks, runtime, count = fit.core.operator.walks, fit.runtime, coordinates.shape[1]
-    inside = coordinates[fit.core.rows]
-    block, spare = (as_block(np.c_[inside, np.vecdot(inside, inside)], np.float32, runtime) for _ in range(2))
-    floor = ROUNDING * block[:, count].mean() + 1e-30
+    start = coordinates[fit.core.rows].astype(np.float32)
+    floor, places = ROUNDING * start.var(axis=0).sum() + 1e-30, start.copy()
 
-    def move(part: slice) -> None:
+    def move(block: Array, part: slice) -> Array:
         means = np.array([walk.average_rows(block, part) for walk in walks])
-        places, squares = means[..., :count], means[..., count]
-        spreads = np.maximum(squares - np.vecdot(places, places), floor)
+        centres, squares = means[..., :count], means[..., count]
+        spreads = np.maximum(squares - np.vecdot(centres, centres), floor)
         weights = (spreads.min(axis=0) / spreads) ** PREFERENCE
-        spare[part, :count] = moved = np.einsum("vi,vij->ij", weights / weights.sum(axis=0), places)
-        spare[part, count] = np.vecdot(moved, moved)
+        places[part] = np.einsum("vi,vij->ij", weights / weights.sum(axis=0), centres)
+        return places[part].T.astype(np.float64) @ np.c_[places[part], start[part]]
 
     for _ in range(SETTLING_ROUNDS):
-        runtime.blocks(move, len(block), 4096)
-        block, spare = spare, block
-    return fit.by_row(block[:, :count])
+        block = as_block(np.c_[places, np.vecdot(places, places)], np.float32, runtime)
+        gram, cross = np.hsplit(np.sum(runtime.blocks(partial(move, block), len(block), 4096), axis=0), 2)
+        places @= np.linalg.lstsq(gram, cross, 1e-6)[0].astype(np.float32)  # or the faster coordinates would fade
+    return fit.by_row(places)
 
 
 def common_graph(fit: Fit, coordinates: Array, k: int) -> Graph:

@@ -15,14 +15,12 @@ from sparse_ad.estimators.base import Embedder
 from sparse_ad.estimators.diffusion_map import DiffusionModel
 from sparse_ad.estimators.phase import find_phase
 from sparse_ad.estimators.verdict import findings
-from sparse_ad.inputs.rows import present_rows, some_rows
+from sparse_ad.inputs.rows import some_rows
 from sparse_ad.inputs.settings import one_of, whole_number
-from sparse_ad.inputs.staging import staged
 from sparse_ad.inputs.variables import as_variables
-from sparse_ad.inputs.views import as_matrix, list_views, split_columns
+from sparse_ad.inputs.views import as_matrix, in_row_order, list_views, split_columns
 from sparse_ad.kernel.walk import as_block
 from sparse_ad.neighbors import Barrier
-from sparse_ad.neighbors.geometry import Geometry
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Alternation
 from sparse_ad.runtime import serial_blas
@@ -197,11 +195,14 @@ class AlternatingModel(Embedder):
         ``X0 - model.smooth(X0, view=1)`` is what view 0 sees and view 1 does not. Samples that lack the
         view get NaN.
         """
-        view, fit, values = self._view_number(view), self._fit, np.asarray(values, dtype=np.float64)
+        view, fit, values = self._view_number(view), self._fit, np.asarray(self._in_row_order(values), np.float64)
         self._check_one_row_each(values, "values")
         inside = values.reshape(len(values), -1)[fit.core.rows]
         means = fit.core.operator.walks[view].average(as_block(inside, np.float64, fit.runtime), fit.runtime)
         return fit.by_row(means[:, : inside.shape[1]], view, inside).reshape(values.shape)
+
+    def _in_row_order(self, values: Any) -> Any:
+        return in_row_order(values, self._row_names)
 
     def _check_one_row_each(self, values: Any, name: str) -> None:
         if values.shape[:1] != (n := len(self.embedding_),):
@@ -222,25 +223,13 @@ class AlternatingModel(Embedder):
         view, count, fit = self._view_number(view), whole_number("n_components", n_components, 1), self._fit
         if count > (most := min(len(fit.core.rows), landmarks.LANDMARKS) // 2):
             raise ValueError(f"n_components={count} is too many: the most is {most}")
+        if X is not None:
+            self._check_one_row_each(X := as_matrix(self._in_row_order(X), "X"), "X")
         with serial_blas:
-            features = self._features(view, X)
+            features = private.view_features(fit, view, self._names(len(fit.views))[view], X, self.allow_missing)
             return private.private_coordinates(
                 fit, self._groups, lambda samples: self._common(fit.core.rows[samples]), view, features, count
             )
-
-    def _features(self, view: int, X: Any) -> landmarks.OfSamples:
-        fit, fitted = self._fit, self._fit.views[view]
-        if X is None:
-            if fitted.geometry.metric == "precomputed":
-                raise ValueError(f"{self._names(len(fit.views))[view]} was given as distances: pass its features as X")
-            return landmarks.fullest_features(fit, view, private.COMPONENTS)
-        self._check_one_row_each(data := staged(as_matrix(X, "X"), "X", fit.runtime), "X")
-        if not present_rows(data, "X", "euclidean", self.allow_missing, fit.runtime)[fit.core.rows].all():
-            raise ValueError("X is NaN for samples that had this view in the fit")
-        geometry = fitted.geometry.unlearned()
-        if geometry.metric == "precomputed" or data.shape[1] != fitted.n_features:
-            geometry = Geometry.learn(data, fit.core.rows, "euclidean", None, fit.runtime)
-        return landmarks.principal_features(fit, data, fit.core.rows, geometry, private.COMPONENTS)
 
     def explained(self, values: Any) -> Any:
         """For each column of ``values``, the share of its variance that the common coordinates explain.
@@ -250,7 +239,7 @@ class AlternatingModel(Embedder):
         Labels count as categories, missing values are skipped, and a constant gets NaN.
         """
         self._check_fitted()
-        self._check_one_row_each(variables := as_variables(values), "values")
+        self._check_one_row_each(variables := as_variables(self._in_row_order(values)), "values")
         shares = self._explained(variables, np.arange(len(self.embedding_)))
         if np.ndim(values) == 1:
             return float(shares[0])
@@ -263,9 +252,7 @@ class AlternatingModel(Embedder):
     def _explained(self, variables: Any, places: Array) -> Array:
         """``places`` holds each sample's row in ``variables``, or -1."""
         fit = self._fit
-        stand_ins = np.empty(len(places), np.int32)  # one row for each sample, since copies would predict each other
-        stand_ins[fit.sample_of_row] = np.arange(len(places))
-        rows = np.flatnonzero((places >= 0) & (stand_ins[fit.sample_of_row] == np.arange(len(places))))
+        rows = np.flatnonzero((places >= 0) & ~self.excluded_)  # no outliers, nor copies that would predict each other
         rows = rows[some_rows(len(rows), VARIABLE_ROWS)]
         rows = rows[np.argsort(places[rows])]
         with serial_blas:

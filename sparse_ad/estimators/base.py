@@ -16,7 +16,7 @@ from sparse_ad.engine.state import fit_state, restore_fit
 from sparse_ad.estimators import components
 from sparse_ad.estimators.storage import Savable
 from sparse_ad.inputs.settings import Settings, ViewSettings, number, view_settings, whole_number
-from sparse_ad.inputs.views import Inputs, column_labels, group_codes, read_inputs, row_numbers, view_names
+from sparse_ad.inputs.views import Inputs, column_labels, group_codes, read_inputs, row_keys, row_numbers, view_names
 from sparse_ad.neighbors import Barrier, build_index
 from sparse_ad.operators import propagation
 from sparse_ad.operators.recipes import Recipe
@@ -98,7 +98,7 @@ class Embedder(Savable):
             runtime.scheduler = None  # later calls must not need the cluster
             for view in fit.views:
                 view.copy_points()
-            self._groups = problem.groups
+            self._groups, self._row_names = problem.groups, inputs.index
             self._adopt(fit, np.arange(count), inputs.columns)
             if self.n_components == "auto":
                 self._kept = self._informative()
@@ -230,6 +230,7 @@ class Embedder(Savable):
             "fit": fit_state(self._fit),
             "kept": self._kept,
             "groups": self._groups,
+            "row_keys": row_keys(self._row_names),
             "embedding": self.embedding_,
             "view_features": self._view_features,
             "n_features": self.n_features_in_,
@@ -245,6 +246,7 @@ class Embedder(Savable):
         if self.embedding_.shape != (len(self._fit.sample_of_row), len(self._kept)):
             raise ValueError("the embedding has the wrong size")
         self.support_, self._groups = support(self.embedding_), state.get("groups")
+        self._row_names = state.get("row_keys")
         self._name_features(state["feature_names"])
         self._describe()
 

@@ -21,6 +21,10 @@ class Block(NamedTuple):
 
 def as_variables(values: Any) -> Any:
     """A DataFrame or a matrix, which may be one of labels."""
+    if hasattr(values, "categories"):
+        from pandas import Series
+
+        values = Series(values)
     if hasattr(values, "iloc"):
         return values.to_frame() if values.ndim == 1 else values
     if not (hasattr(values, "chunks") or sparse.issparse(values) or np.ma.isMaskedArray(values)):
@@ -36,18 +40,22 @@ def _indicators(labels: Array, is_missing: Array) -> Array:
     return np.where(is_missing[:, None], np.nan, np.eye(ranks.max() + 1)[ranks[codes]])
 
 
+def _numbers_or_labels(column: Array, is_missing: Array) -> Array:
+    if all(isinstance(value, int | float | np.number) for value in column[~is_missing]):
+        return np.where(is_missing, np.nan, column).astype(np.float64)[:, None]
+    return _indicators(column, is_missing)
+
+
 def _table_column(column: Any) -> Array:
     is_missing = column.isna().to_numpy()
     if column.dtype.kind in "mM":
         return np.where(is_missing, np.nan, column.astype("int64"))[:, None]
-    return _indicators(column.to_numpy(), is_missing)
+    return (_indicators if column.dtype == "category" else _numbers_or_labels)(column.to_numpy(object), is_missing)
 
 
 def _object_column(column: Array) -> Array:
     is_missing = np.array([value is None or (isinstance(value, float) and np.isnan(value)) for value in column])
-    if all(isinstance(value, int | float | np.number) for value in column[~is_missing]):
-        return np.where(is_missing, np.nan, column).astype(np.float64)[:, None]
-    return _indicators(column, is_missing)
+    return _numbers_or_labels(column, is_missing)
 
 
 def variable_blocks(variables: Any, rows: Array) -> Iterator[Block]:

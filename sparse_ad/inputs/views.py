@@ -107,6 +107,26 @@ def _align(views: list[Any], names: list[str]) -> tuple[list[Any], Any]:
     return aligned, index
 
 
+def row_keys(names: Any) -> np.ndarray | None:
+    """Row names as numbers, which a model file can hold. Keys stay as they are."""
+    if names is None or isinstance(names, np.ndarray):
+        return names
+    from pandas.util import hash_pandas_object
+
+    return hash_pandas_object(names).to_numpy()
+
+
+def in_row_order(values: Any, names: Any) -> Any:
+    """A table whose rows have these ``names``, in their order. Anything else is paired by position."""
+    if names is None or not _is_table(values) or len(values) != len(names) or values.index is names:
+        return values
+    from pandas import Index
+
+    own = Index(row_keys(values.index))
+    places = own.get_indexer(row_keys(names)) if own.is_unique else None
+    return values if places is None or (places < 0).any() or (np.diff(places) == 1).all() else values.iloc[places]
+
+
 def split_columns(X: Any, view_columns: Any) -> list[Any]:
     """Cut one matrix into views: by a number of equal parts, or by lists of columns or names."""
     X = X if _is_table(X) else as_matrix(X, "X")

@@ -60,7 +60,16 @@ def write_report(
     timings : dict, optional
         Seconds for stages that came before the fit.
     """
+    if not hasattr(model, "summary"):
+        raise ValueError(f"a report is on an AlternatingDiffusion, not a {type(model).__name__}: see sparse_ad.plot")
+    model._check_fitted()
+    n_views = len(model._fit.views)
+    if (names and len(names) != n_views) or max(len(views), len(streams)) > n_views:
+        raise ValueError(f"the model has {n_views} views, so names, views and streams must list as many")
     names = names or [f"view {position}" for position in range(max(len(views), len(streams)))]
+    views, color = list(map(model._in_row_order, views)), model._in_row_order(color)
+    if color is not None and np.shape(color) != (len(model.embedding_),):
+        raise ValueError(f"color needs one value for each sample, but has shape {np.shape(color)}")
     n_samples, n_components = model.embedding_.shape
     page = Page("Alternating diffusion")
     page.paragraph(f"{n_samples:,} samples in {n_components} coordinates" + f", from {', '.join(names)}" * bool(names))

@@ -55,12 +55,12 @@ def scaled_geometry(data: Any, rows: Array, given: Geometry, scale: str, runtime
 
 def scales_to_try(points: Any) -> list[str]:
     """The scalings that would much change the distances among these few points."""
-    is_sparse, spreads, points = sparse.issparse(points), _spreads(points), points.astype(np.float64)
+    is_sparse, points = sparse.issparse(points), points.astype(np.float64)
+    squares = _squared_lengths(points, np.zeros(points.shape[1]) if is_sparse else np.median(points[::4], axis=0))
+    usual, most, far = np.quantile(squares, [0.5, 0.95, 0.995])
+    spreads = _spreads(points[np.flatnonzero(squares <= (UNEVEN**2 * most or np.inf))])  # one wild value is no unit
     scales = ["standard"] * bool(spreads.max() > UNEVEN * spreads[~_is_rounding(spreads)].min(initial=np.inf))
-    if is_sparse:  # ranks would fill in the zeros
-        return scales
-    usual, far = np.quantile(_squared_lengths(points, np.median(points[::4], axis=0)), [0.5, 0.995])
-    return scales + ["rank"] * bool(far > UNEVEN**2 * usual)
+    return scales + ["rank"] * bool(far > UNEVEN**2 * usual and not is_sparse)  # ranks would fill in the zeros
 
 
 def unit_variance(features: Array, matrix: Array, floor: float = 0) -> Array:
