@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from films import write_images, write_video
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, io, load
 from sparse_ad.cli import embedding, main
+from sparse_ad.runtime.limits import parse_size
 
 pytestmark = pytest.mark.filterwarnings("ignore:::mudata")
 (A, B), X = datasets.tori(400)
@@ -119,6 +121,14 @@ def test_samples_that_lack_a_view(run):
     assert "b.csv lacks 40 of the 400 ids" in run("embed a.csv b.csv -o out.csv", 1)
     run("embed a.csv b.csv -o out.csv --allow-missing --no-test")
     assert datasets.circle_r2(read_output("out.csv").loc[IDS[:40]], X[:40]) > 0.9
+
+
+def test_a_blank_line_in_one_view_does_not_make_the_plan_take_another_for_dense(run):
+    sparse.save_npz("wide.npz", sparse.hstack([sparse.csr_array(B), sparse.csr_array((400, 10**6))], format="csr"))
+    Path("longer.csv").write_text(Path("a.csv").read_text() + "\n")
+    plans = [run(f"embed {name} wide.npz -o out.npy --no-focus --dry-run") for name in ("a.csv", "longer.csv")]
+    exact, longer = (parse_size(plan.split()[1]) for plan in plans)
+    assert longer < 1.2 * exact
 
 
 def test_by_position_keeps_the_first_ids(run):

@@ -129,6 +129,8 @@ def test_columns_are_picked_by_name_or_number(read):
     text = TABLE.assign(subject=list("xyz") * 4).to_csv()
     view = read(text, ":C,2")
     np.testing.assert_allclose(view.data, VALUES[:, [2, 0]])
+    with pytest.raises(ValueError, match="named twice"):
+        read(text, ":a,2")
     labels = read(text, ":subject", read_labels)
     assert (labels.data.ravel().tolist(), list(labels.ids)) == (list("xyz") * 4, IDS)
 

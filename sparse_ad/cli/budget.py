@@ -13,18 +13,18 @@ from sparse_ad.cli.pairing import finds_offsets
 from sparse_ad.engine.explained import VARIABLE_ROWS
 from sparse_ad.engine.footprint import values_per_row
 from sparse_ad.engine.planning import MIB, Plan
-from sparse_ad.inputs.staging import Unread, staged
+from sparse_ad.inputs.staging import Unread, staged, unread_sparse
 from sparse_ad.io import LoadedView, TableOptions
 from sparse_ad.io.align import INDEX_BYTES
 from sparse_ad.io.blocks import BLOCK_BYTES
 from sparse_ad.io.frames import FrameProjection
 from sparse_ad.io.sources import outline_source
-from sparse_ad.io.view import Outline
+from sparse_ad.io.view import TEXT_BYTES, Outline
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.limits import keep_no_freed_memory
 
 _TIGHT = 1.5  # a limit below this times the plan is worth some speed
-_DRAWING = 70 * MIB
+_DRAWING, _PANDAS = 70 * MIB, 40 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
 # Plans the work on views of these shapes, and holds the runtime to it.
@@ -47,21 +47,28 @@ def share_runtime(arguments: Namespace) -> Runtime:
     return arguments.runtime
 
 
-def _with_rows(data: Any, n: int) -> Any:
-    """Views that lack samples are padded, which makes them dense."""
-    return data if data is None or data.shape[0] == n else Unread((n, data.shape[1]), data.dtype)
+def _with_rows(data: Any, n: int, is_padded: bool) -> Any:
+    """Lengths may differ until rows are paired. Padding the samples that a view lacks makes it dense."""
+    if data is None or data.shape[0] == n:
+        return data
+    shape = n, data.shape[1]
+    return (
+        unread_sparse(shape, data.nnz, data.dtype)
+        if sparse.issparse(data) and not is_padded
+        else Unread(shape, data.dtype)
+    )
 
 
 def _plan(
-    planner: Planner, later: Later, views: list[Outline], labels: list[Outline], n: int, runtime: Runtime
+    planner: Planner, later: Later, views: list[Outline], labels: list[Outline], n: int, arguments: Namespace
 ) -> Plan:
-    everything = views + labels
+    everything, runtime = views + labels, arguments.runtime
     kept = max(view.names for view in views) + sum(label.names for label in labels)
     aligning = BLOCK_BYTES + INDEX_BYTES * n if any(view.names for view in everything) else 0
     reading = sum(each.names for each in everything) - kept + max(aligning, *(each.reading for each in everything))
     most = max(each.reading for each in everything)
     lasting = kept + (_LEFT_BY_READERS + most / 10 if most else 0)
-    matrices = [_with_rows(view.data, n) for view in views]
+    matrices = [_with_rows(view.data, n, arguments.allow_missing) for view in views]
     runtime.set_aside(lasting, max(reading, later([data for data in matrices if data is not None])))
     plan = planner(matrices)
     # Should a reader reserve memory of its own, it must still leave room for all the steps to come.
@@ -77,16 +84,18 @@ def _plan_outlines(
     planner: Planner, later: Later, views: list[Outline], labels: list[Outline], arguments: Namespace
 ) -> Plan:
     lengths = [view.data.shape[0] for view in views if view.data is not None]
+    if arguments.times:  # read as text, and kept as numbers
+        labels = [*labels, Outline(None, _PANDAS + 24 * sum(lengths), 3 * TEXT_BYTES * max(lengths))]
     if finds_offsets(arguments):
         from sparse_ad.io.pairing.offsets import search_bytes
 
         views = [view._replace(reading=max(view.reading, search_bytes(max(lengths)))) for view in views]
     try:
-        return _plan(planner, later, views, labels, max(lengths), arguments.runtime)
+        return _plan(planner, later, views, labels, max(lengths), arguments)
     except MemoryError:
         named = [view.data.shape[0] for view in views if view.names]
         if arguments.allow_missing and len(named) > 1:  # the limit that is named must do however few ids they share
-            _plan(planner, later, views, labels, sum(named), arguments.runtime)
+            _plan(planner, later, views, labels, sum(named), arguments)
         raise
 
 

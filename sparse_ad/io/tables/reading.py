@@ -86,7 +86,7 @@ class OpenedTable:
         if not numbers + texts:
             raise ValueError("it has no columns besides its ids")
         try:
-            cells = self._file.read(numbers, list(dict.fromkeys(texts)), self.options.runtime)
+            cells = self._file.read(numbers, texts, self.options.runtime)
         except NoNumber as fault:
             is_text = self._roles.column(fault.column, self._file.head(fault.column)).is_text
             remedies = [use("drop_columns", ..., "to leave the column out")] * is_text
@@ -97,7 +97,7 @@ class OpenedTable:
 
     def _read(self) -> LoadedView:
         roles = self._roles
-        certain = list(dict.fromkeys(roles.features(roles.doubtful)))
+        certain = roles.features(roles.doubtful)
         cells = self._cells(certain, roles.doubtful)
         columns = [roles.column(at, cells.texts[at]) for at in roles.doubtful]
         padding = [column.position for column in columns if column.is_padding]

@@ -33,7 +33,10 @@ class Roles:
     def _named_features(self) -> list[int]:
         names, inner, fitted = self._names, self._location.inner, set(self._options.features)
         if inner:
-            return [find_column(names, name.strip()) for name in ([inner] if inner in names else inner.split(","))]
+            named = [find_column(names, name.strip()) for name in ([inner] if inner in names else inner.split(","))]
+            if len(set(named)) < len(named):
+                raise ValueError("a column is named twice after the colon")
+            return named
         has_all = not self._options.transpose and fitted <= set(names)
         return [at for at, name in enumerate(names) if name in fitted] if has_all else []
 
