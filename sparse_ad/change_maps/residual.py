@@ -16,9 +16,9 @@ from sparse_ad.runtime import Runtime
 NEIGHBORS, PIXEL_NEIGHBORS = 48, 4  # a pixel takes a short step to the landmarks, and a wide one among them
 JOINT_NEIGHBORS, JOINT_AXES = 24, 6  # of the walk on both images at once
 JOINT_SHARE = 0.6  # of a pixel's score, which comes from the pixels that resemble it in both
-REFITS = 3
-KEPT_SHARE, KEPT_MEDIANS = 0.75, 1.5  # a refit drops only the landmarks that score above both
-RIDGE = 0.03  # of the usual gaps' variance, so that no faint direction outweighs the strong ones
+REFITS = 4
+KEPT_SHARE, KEPT_MEDIANS = 0.85, (1.5, 2.25)  # a refit keeps this share, if its highest score lies between these
+RIDGE = 0.02  # of the usual gaps' variance, so that no faint direction outweighs the strong ones
 LEAST_NOISE = 0.03  # in standard deviations of an image; rounding and resampling stay below it
 SLACK = 0.7  # pixels by which an edge may be out of place
 
@@ -99,7 +99,7 @@ class Residual:
             excess = np.array([np.mean(np.maximum(gap.mean(axis=1) - 1, 0) ** 2) for gap in gaps]) + 1e-3
             self.weights = (excess / excess.sum()).tolist()
             nearby = self._combined(gaps).mean(axis=1)
-            trusted = nearby <= max(np.quantile(nearby, KEPT_SHARE), KEPT_MEDIANS * np.median(nearby))
+            trusted = nearby <= np.clip(np.quantile(nearby, KEPT_SHARE), *np.median(nearby) * np.array(KEPT_MEDIANS))
         self.unit = max(float(np.median(nearby)), 0.5)
         points = np.hstack([own[:, 0, :-1] for own in landmarks])
         self.axes = np.linalg.eigh(np.cov(points.T))[1][:, -JOINT_AXES:].astype(np.float32)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 SAMPLE = 2**20
 LEAST_CHANGE = 1.6  # unchanged ground scores about 1
 CERTAIN_CHANGE = 8.0  # higher scores count as this, or the strongest changes would hide the rest
-LEAST_SPREADS = 4.0  # above the median, in units of its distance from the lowest tenth
+LEAST_SPREADS = 5.0  # above the median, in units of its distance from the lowest tenth
 LEEWAY = 1.2
 
 
