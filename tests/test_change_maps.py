@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import rasterio
+from change_scenes import flood, roads, with_noise
 from PIL import Image
+from scipy import ndimage
 from scipy.io import savemat
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from sparse_ad import change_map, change_mask
+from sparse_ad import DataWarning, change_map, change_mask
+from sparse_ad.change_maps import tiles, windows
 from sparse_ad.cli import main
 from sparse_ad.datasets import two_sensors
 
@@ -20,13 +23,86 @@ def scores():
     return change_map(BEFORE, AFTER)
 
 
+def kappa(scores, truth=TRUTH):
+    return cohen_kappa_score(truth.ravel(), change_mask(scores).ravel())
+
+
 def test_finds_change_between_unrelated_sensors(scores):
     assert roc_auc_score(TRUTH.ravel(), scores.ravel()) > 0.97
-    assert cohen_kappa_score(TRUTH.ravel(), change_mask(scores).ravel()) > 0.7
+    assert kappa(scores) > 0.85
 
 
 def test_plain_diffusion_distance_finds_it_too():
-    assert roc_auc_score(TRUTH.ravel(), change_map(BEFORE, AFTER, method="diffusion").ravel()) > 0.8
+    found = change_map(BEFORE, AFTER, method="diffusion")
+    assert roc_auc_score(TRUTH.ravel(), found.ravel()) > 0.9 and kappa(found) > 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_mask_holds_a_large_change(seed):
+    before, after, truth = two_sensors((128, 128), 0.3, seed=seed)
+    assert kappa(change_map(before, after), truth) > 0.6
+
+
+@pytest.mark.parametrize("optical_before", [False, True])
+@pytest.mark.parametrize("power", [1, 2])
+def test_finds_a_flood_under_speckle_in_amplitude_or_intensity(optical_before, power):
+    before, after, truth = flood(160, optical_before=optical_before)
+    assert kappa(change_map(before, np.dstack([after**power] * 3)), truth) > 0.85
+
+
+def test_finds_roads_one_pixel_wide():
+    before, after, truth = roads(ndimage.gaussian_filter(np.dstack([BEFORE, AFTER]), (1, 1, 0)))
+    assert kappa(change_map(before, after), truth) > 0.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unlike_sensors_are_not_change(seed):
+    assert change_map(*two_sensors((150, 150), 0, seed=seed)[:2], return_mask=True)[1].mean() < 0.01
+
+
+@pytest.mark.parametrize("shift", [(0, 1), (-5, 3), (12, -16)])
+def test_a_shift_is_corrected_and_told(scores, shift, caplog):
+    moved = ndimage.shift(AFTER, (*shift, 0), order=0, mode="nearest")
+    with caplog.at_level("INFO", "sparse_ad"):
+        found = change_map(BEFORE, moved)
+    assert f"{abs(shift[1])} pixel" in caplog.text and not np.isnan(found).any()
+    covered = np.s_[max(0, -shift[0]) : 100 - max(0, shift[0]), max(0, -shift[1]) : 120 - max(0, shift[1])]
+    assert kappa(found[covered], TRUTH[covered]) > 0.9 * kappa(scores[covered], TRUTH[covered])
+
+
+def test_alignment_can_be_turned_off(scores):
+    assert kappa(change_map(BEFORE, np.roll(AFTER, 5, axis=1), align=False)) < 0.8 * kappa(scores)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_two_different_places_cannot_be_compared(seed):
+    with pytest.warns(DataWarning, match="cannot be compared"):
+        change_map(BEFORE, two_sensors((100, 120), seed=seed)[1])
+
+
+def test_tiles_leave_no_seams(scores, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE", 40)
+    np.testing.assert_allclose(change_map(BEFORE, AFTER), scores, rtol=0.02)
+
+
+def test_a_large_image_is_learned_from_some_of_its_cells(monkeypatch):
+    monkeypatch.setattr(windows, "CELL", 16)
+    monkeypatch.setattr(windows, "MOST_CELLS", 24)
+    assert kappa(change_map(BEFORE, AFTER)) > 0.8
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::sparse_ad.DataWarning")
+@pytest.mark.parametrize("part", [np.s_[:8, :8], np.s_[:1], np.s_[:, :1], np.s_[:3]])
+@pytest.mark.parametrize("smoothing", [0, 1, 100])
+def test_tiny_images_and_extreme_smoothing_give_scores(part, smoothing):
+    assert np.isfinite(change_map(BEFORE[part], AFTER[part], smoothing=smoothing)).all()
+
+
+def test_bands_are_chosen_for_both_images_or_for_each(scores):
+    padded = np.dstack([with_noise(BEFORE[::-1], 1, np.random.default_rng(0)).astype("f4"), BEFORE])
+    np.testing.assert_array_equal(change_map(padded, AFTER, bands=([4, 5, 6], None)), scores)
+    np.testing.assert_array_equal(change_map(BEFORE, AFTER, bands=[2]), change_map(BEFORE[..., 1], AFTER[..., 1]))
+    np.testing.assert_array_equal(change_map(BEFORE.transpose(2, 0, 1), AFTER.transpose(2, 0, 1)), scores)
 
 
 def test_neither_order_nor_threads_matter(scores):
@@ -51,6 +127,10 @@ def test_no_data_is_left_out_however_it_is_marked():
     np.testing.assert_array_equal(np.isnan(found), hole[..., 0])
     np.testing.assert_array_equal(change_map(np.where(hole, -9999, BEFORE), AFTER, nodata=-9999), found)
     np.testing.assert_array_equal(change_map(np.ma.masked_array(BEFORE + 50 * hole.astype("f4"), hole), AFTER), found)
+    np.testing.assert_array_equal(change_map(np.where(hole, 0, BEFORE), AFTER), found)
+    np.testing.assert_array_equal(
+        change_map(BEFORE, AFTER + 50 * hole[..., :2].astype("f4"), ignore=hole[..., 0]), found
+    )
     assert roc_auc_score(TRUTH[~hole[..., 0]], found[~hole[..., 0]]) > 0.97
 
 
@@ -91,6 +171,37 @@ def test_command_keeps_georeferencing_and_no_data(tmp_path, monkeypatch):
             found = file.read(1, masked=True)
         assert found.mask[:10].all() and not found.mask[10:].any()
         np.testing.assert_array_equal(found[10:], expected[10:])
+
+
+def test_command_aligns_ignores_and_reports(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    clouds = np.zeros(TRUTH.shape, bool)
+    clouds[40:60, 50:80] = True
+    write_raster("<a>.tif", np.dstack([BEFORE, BEFORE[::-1]]))
+    write_raster("clouds.tif", clouds[..., None])
+    # It starts 13 columns to the east, and claims 10.
+    write_raster(
+        "b.tif", (AFTER + 9 * clouds[..., None])[:, 13:], grid=rasterio.Affine(30, 0, 500_300, 0, -30, 4_000_000)
+    )
+    options = ["--bands", "1-2,3", "--bands", "1", "2", "--ignore", "clouds.tif", "--report", "r.html", "-q"]
+    assert main(["change", "<a>.tif", "b.tif", "-o", "out.tif", *options]) == 0
+    with rasterio.open("out.tif") as file:
+        assert file.transform.c == 500_300 and file.shape == (100, 107)
+        found = file.read(1)
+    np.testing.assert_array_equal(np.isnan(found), clouds[:, 10:117])
+    assert kappa(found, (TRUTH & ~clouds)[:, 10:117]) > 0.8
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "<a>" not in page and page.count("<img") == 2
+    for text in (capsys.readouterr().out, page):
+        assert "was cut to the 100 x 107 pixels" in text and "3 pixels left" in text
+
+
+def test_command_gives_no_share_for_different_places(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("pair.npz", a=BEFORE, b=AFTER[::-1, ::-1])
+    main(["change", "pair.npz:a", "pair.npz:b", "-o", "out.npy", "--mask", "mask.npy", "-q"])
+    printed = capsys.readouterr()
+    assert "these images cannot be compared" in printed.err and "%" not in printed.out
 
 
 @pytest.mark.parametrize("source", ["a.png", "a.jpg", "a.tif", "a.mat:image"])

@@ -22,6 +22,7 @@ from sparse_ad.runtime import Runtime, serial_blas
 
 MAX_SMOOTHING = 100
 LEAST_DISTANCE = 0.1  # the diffusion distance, times √n, that rounding alone stays below
+DISTANCE_POWER = 1.5  # spreads the distances about as widely as the default scores, so that one threshold serves both
 
 
 class Comparison(NamedTuple):
@@ -129,7 +130,8 @@ def _diffusion_scores(pair: Pair, _: list[Window], options: Options, out: Array,
     model._warns = False  # they would be about our own features
     valid = out == 0
     distances = model.fit([whole[valid] for whole in means]).change() * np.sqrt(np.count_nonzero(valid))
-    out[valid] = distances / max(np.median(distances[some_rows(len(distances), 2**20)]), LEAST_DISTANCE)
+    usual = max(np.median(distances[some_rows(len(distances), 2**20)]), LEAST_DISTANCE)
+    out[valid] = (distances / usual) ** DISTANCE_POWER
 
 
 def _extend_to_edges(scores: Array, pair: Pair) -> None:

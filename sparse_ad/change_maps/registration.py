@@ -36,13 +36,17 @@ def _edges(planes: Array) -> Array:
 
 def find_match(planes: list[Raster], cells: list[Window], runtime: Runtime) -> Match:
     """The whole shift at which the edges agree best, or none unless it is clearly better."""
-    reach = LARGEST_SHIFT
+    reach = min(LARGEST_SHIFT, min(planes[0].shape[:2]) // 4)
+    if not reach:
+        return Match((0, 0), 0)
 
     def correlate(cell: Window) -> tuple[Array, float]:
         first, second = (_edges(read_around(image, cell, reach)) for image in planes)
         spectrum = fft.fft2(first[reach:-reach, reach:-reach], second.shape).conj() * fft.fft2(second)
         agreement = fft.ifft2(spectrum).real
-        return agreement[: 2 * reach + 1, : 2 * reach + 1].copy(), float(np.mean(agreement**2))
+        return agreement[: 2 * reach + 1, : 2 * reach + 1].copy(), float(
+            np.sum(agreement**2) / max(np.count_nonzero(second), 1)
+        )
 
     surfaces, variances = zip(*runtime.map(correlate, cells), strict=True)
     surface = np.sum(surfaces, axis=0) / np.sqrt(sum(variances) + 1e-12)

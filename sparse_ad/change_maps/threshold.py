@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 SAMPLE = 2**20
 LEAST_CHANGE = 1.6  # unchanged ground scores about 1
 CERTAIN_CHANGE = 8.0  # higher scores count as this, or the strongest changes would hide the rest
-LEAST_SPREADS = 5.0  # above the median, in units of its distance from the lowest tenth
+LEAST_SPREADS = 5.0  # above the median
 LEEWAY = 1.2
 
 
@@ -20,9 +20,10 @@ def change_threshold(scores: ArrayLike) -> float:
     if not (n := len(values)):
         return LEAST_CHANGE
     # Any scores can be split in two, so the split must stand clear of the noise.
-    low, median = np.quantile(values, [0.1, 0.5])
+    low, median, high = np.quantile(values, [0.1, 0.5, 0.8])
+    spread = min(median - low, high - median)  # change widens the upper side, and very quiet ground the lower
     highest = CERTAIN_CHANGE / LEEWAY
-    levels = np.geomspace(np.clip(median + LEAST_SPREADS * (median - low), LEAST_CHANGE, highest), highest, 100)
+    levels = np.geomspace(np.clip(median + LEAST_SPREADS * spread, LEAST_CHANGE, highest), highest, 100)
     below, far_below, far_above = (np.searchsorted(values, levels * factor) for factor in (1, 1 / LEEWAY, LEEWAY))
     # Otsu's variance between the classes, discounted where a slightly other level would give another mask.
     between = np.r_[0, np.cumsum(values - values.mean())][below] ** 2 / np.maximum(below * (n - below), 1)
