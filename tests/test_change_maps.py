@@ -231,3 +231,9 @@ def test_command_refuses_in_one_line(tmp_path, monkeypatch, capsys, after, outpu
     assert main(["change", "a.tif", after, "-o", output, "-q"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "o.tif").exists()
+
+
+def test_a_few_extreme_pixels_do_not_hide_a_weak_change():
+    rng = np.random.default_rng(0)
+    scores = np.r_[rng.normal(1, 0.1, 49_000), 1.6 + rng.exponential(0.3, 990), np.full(10, 50)]
+    assert change_mask(scores)[49_000:].mean() > 0.9

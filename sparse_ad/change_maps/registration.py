@@ -12,9 +12,10 @@ from sparse_ad.io.rasters import Raster
 from sparse_ad.runtime import Runtime
 
 LARGEST_SHIFT = 16
-EDGE_PLANES = 3
+EDGE_PLANES, EDGE_WIDTH = 3, 0.7
+STRONG_EDGE = 3.0  # times the mean; stronger edges count little more
 SURE = 5.0  # standard deviations; among the thousand shifts tried, unrelated images seldom pass 4
-LEAST_GAIN = 1.1  # how much better than no shift another must fit
+LEAST_GAIN = 1.1  # how much better than no shift one of a single pixel must fit
 
 
 class Match(NamedTuple):
@@ -25,12 +26,12 @@ class Match(NamedTuple):
 def _edges(planes: Array) -> Array:
     """Each pixel's gradient at twice its angle, so that its sign is lost, and with strong edges held to length 1."""
     valid = ~np.isnan(planes[..., 0])
-    down, across = np.gradient(blur(planes[..., :EDGE_PLANES], valid, 1.0), axis=(0, 1))
+    down, across = np.gradient(blur(planes[..., :EDGE_PLANES], valid, EDGE_WIDTH), axis=(0, 1))
     edges = np.einsum("...i->...", np.square(across + 1j * down))
     valid = ndimage.minimum_filter(valid, 5)  # the rim of the data is no edge of the scene
     if not valid.any():
         return 0 * edges
-    edges /= np.abs(edges) + np.mean(np.abs(edges[valid])) + 1e-12
+    edges /= np.abs(edges) + STRONG_EDGE * np.mean(np.abs(edges[valid])) + 1e-12
     return np.where(valid, edges - edges[valid].mean(), 0)
 
 
@@ -50,6 +51,6 @@ def find_match(planes: list[Raster], cells: list[Window], runtime: Runtime) -> M
 
     surfaces, variances = zip(*runtime.map(correlate, cells), strict=True)
     surface = np.sum(surfaces, axis=0) / np.sqrt(sum(variances) + 1e-12)
-    row, column = np.unravel_index(surface.argmax(), surface.shape)
-    is_clear = surface.max() > max(SURE, LEAST_GAIN * surface[reach, reach])
-    return Match((int(row) - reach, int(column) - reach) if is_clear else (0, 0), float(surface.max()))
+    down, right = (int(index) - reach for index in np.unravel_index(surface.argmax(), surface.shape))
+    is_slight = max(abs(down), abs(right)) == 1 and surface.max() < LEAST_GAIN * surface[reach, reach]
+    return Match((0, 0) if is_slight or surface.max() < SURE else (down, right), float(surface.max()))

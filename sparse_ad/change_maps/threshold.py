@@ -27,7 +27,8 @@ def change_threshold(scores: ArrayLike) -> float:
     below, far_below, far_above = (np.searchsorted(values, levels * factor) for factor in (1, 1 / LEEWAY, LEEWAY))
     # Otsu's variance between the classes, discounted where a slightly other level would give another mask.
     between = np.r_[0, np.cumsum(values - values.mean())][below] ** 2 / np.maximum(below * (n - below), 1)
-    instability = (far_above - far_below + 1) / (n - below + 1) + 0.05
+    # The padding keeps a handful of extreme pixels, with none near them, from passing for a stable class.
+    instability = (far_above - far_below + n / 1000) / (n - below + 1) + 0.1
     return float(levels[np.argmax(between / instability**2)])
 
 
