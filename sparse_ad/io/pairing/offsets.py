@@ -17,7 +17,8 @@ from sparse_ad.runtime import Runtime, serial_blas
 _WIDTH, _LEAST_WIDTH, _BUCKETS = 64, 8, 128
 _FIRST_ROWS = 2**14  # most lags show in these, so they are searched first, and at the full width
 _SAMPLE_ROWS = 2048
-_BYTES_PER_VALUE = 96
+_STEPS_PER_ROW = 2  # at most, where gaps are filled
+_BYTES_PER_VALUE = 76
 
 
 class Recording(NamedTuple):
@@ -39,7 +40,8 @@ def _width(n_rows: int) -> int:
 
 def search_bytes(n_rows: int) -> int:
     """The most that `find_starts` holds."""
-    return _BYTES_PER_VALUE * max(min(n_rows, _FIRST_ROWS) * _WIDTH, n_rows * _width(n_rows)) + 2**24
+    n_steps = _STEPS_PER_ROW * max(n_rows, 1)
+    return _BYTES_PER_VALUE * n_steps * _width(n_steps) + 2**24
 
 
 def _features(data: Any, n_rows: int, width: int) -> Array:
@@ -87,7 +89,7 @@ def later_by(first: Recording, second: Recording, runtime: Runtime) -> Start | N
         return None
     # At the slower one's rate, unless long pauses would make that many times more rows than there are.
     span, n_rows = max(each.times[-1] for each in both), max(len(each.times) for each in both)
-    step = max(*(usual_interval(each.times) for each in both), span / (2 * n_rows))
+    step = max(*(usual_interval(each.times) for each in both), span / (_STEPS_PER_ROW * n_rows))
     attempts, n_steps = [(_FIRST_ROWS, _WIDTH)], int(span / step) + 2
     with serial_blas:
         for most, width in attempts + [(n_steps, _width(n_steps))] * (n_steps > _FIRST_ROWS):
