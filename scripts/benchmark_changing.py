@@ -17,9 +17,9 @@ from sparse_ad import datasets
 
 
 def seconds(function, *arguments):
-    start = time.perf_counter()
+    start, work = time.perf_counter(), time.process_time()
     function(*arguments)
-    return f"{time.perf_counter() - start:.2f} s"
+    return f"{time.perf_counter() - start:.2f} s ({time.process_time() - work:.2f} s of CPU)"
 
 
 def images(side):

@@ -76,6 +76,20 @@ def test_sensors_may_differ_and_dates_be_blank(small):
     assert "2 of the 10 show too little" in series.summary()
 
 
+def test_a_lasting_shift_is_undone(small):
+    images, date, series = small
+    shifted = np.concatenate([images[:5], np.roll(images[5:], (2, -1), axis=(1, 2))])
+    found, unaligned = change_series(shifted), change_series(shifted, align=False)
+    assert found.notes[0] == "image 5 was moved by -2 rows and +1 columns, to match the others." and not series.notes
+    assert marks(images, date, found)[2] < 0.01 < 0.05 < marks(images, date, unaligned)[2]
+
+
+def test_jitter_is_left_and_larger_shifts_are_not(small):
+    moves = [0, 1, 0, -2, 0, 3, 0, 1]
+    notes = change_series([np.roll(image, move, axis=0) for image, move in zip(small[0], moves, strict=True)]).notes
+    assert [note[:29] for note in notes] == ["image 5 was moved by -3 rows "]
+
+
 def test_dates_of_one_season_are_alike():
     rng = np.random.default_rng(0)
     series = change_series(np.tile(rng.random((2, 40, 40)), (2, 1, 1)) + 0.02 * rng.standard_normal((4, 40, 40)))

@@ -28,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--nodata", type=float, metavar="VALUE", help="a value that means no data, besides the files' own")
     add("--format", choices=("tif", "npy"), help="of the maps (default: tif for georeferenced images, else npy)")
     add("--ignore-grid", action="store_true", help="pair pixels by position, whatever their georeferencing")
+    add("--no-align", dest="align", action="store_false", help="do not correct shifts between the images")
     options.add_job_options(parser)
     options.add_seed(parser)
 
@@ -80,7 +81,10 @@ def run(arguments: Namespace) -> None:
     if arguments.dry_run:
         print(plan_series(rasters, runtime))
         return
-    series, labels = analyse_series(rasters, arguments.seed, runtime), [raster.name for raster in rasters]
+    series, labels = (
+        analyse_series(rasters, arguments.align, arguments.seed, runtime),
+        [raster.name for raster in rasters],
+    )
     distances = [[at, *(f"{value:.4f}".replace("nan", "") for value in row)] for at, row in enumerate(series.distances)]
     dates = zip(range(len(labels)), labels, series.clear.round(4), series.counts, strict=True)
     folder.mkdir(exist_ok=True)

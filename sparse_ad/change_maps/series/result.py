@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.change_maps.bands import MAX_PLANES
+from sparse_ad.change_maps.series.alignment import aligned
 from sparse_ad.change_maps.series.cells import BLUR, N_CELLS, UNSEEN
 from sparse_ad.change_maps.series.coding import SAMPLE, Coded, code_date
 from sparse_ad.change_maps.series.covers import MOST_COVERS, Covers, cell_likeness, learn_covers
@@ -95,6 +96,7 @@ def change_series(
     bands: Sequence[int] | None = None,
     nodata: float | None = None,
     ignore_grid: bool = False,
+    align: bool = True,
     memory_limit: str | float | None = None,
     work_dir: Any = None,
     scheduler: Any = None,
@@ -117,6 +119,8 @@ def change_series(
         A value that means no data, besides a file's own.
     ignore_grid : bool
         Pair pixels by position. By default, georeferenced images are warped to the ground that they share.
+    align : bool
+        Correct shifts of up to 16 pixels. The maps lie on the pixels that most of the images share.
     memory_limit, work_dir, scheduler, n_jobs, random_state, verbose
         As in :class:`AlternatingDiffusion`. The work folder holds only scratch files.
 
@@ -127,7 +131,7 @@ def change_series(
     """
     runtime = Runtime(n_jobs, verbose, memory_limit, work_dir, scheduler)
     rasters = open_series(images, ignore, bands, nodata, ignore_grid, runtime)
-    return analyse_series(rasters, seed_from(random_state), runtime)
+    return analyse_series(rasters, align, seed_from(random_state), runtime)
 
 
 def _dates_at_once(rasters: list[Raster], runtime: Runtime) -> int:
@@ -146,20 +150,23 @@ def plan_series(rasters: list[Raster], runtime: Runtime) -> Plan:
     budget = runtime.reserve(resident, n * (6 * count + 8 + 4 * bands * _dates_at_once(rasters, runtime)))
     stages = {
         "start-up": START_UP,
-        "reading": count * (0.01 + 1.5e-8 * n * (1 + bands)) / threads,
+        "alignment and reading": count * (0.015 + 2.5e-8 * n * (1 + bands)) / threads,
         "walks and covers": 0.04 * count,
         "scores and dates": 4e-8 * n * count / threads,
     }
     return Plan(budget, 0, stages)
 
 
-def analyse_series(rasters: list[Raster], seed: int, runtime: Runtime) -> ChangeSeries:
+def analyse_series(rasters: list[Raster], align: bool, seed: int, runtime: Runtime) -> ChangeSeries:
     """``change_series`` of images that are open, and on one grid."""
     plan_series(rasters, runtime)
     (height, width, _), rng = rasters[0].shape, np.random.default_rng(seed)
     candidates = rng.choice(height * width, min(height * width, CANDIDATES), replace=False)
     cells = runtime.empty((len(rasters), height, width), np.uint16, written_once=True)
     with serial_blas:
+        if align:
+            with runtime.stage("alignment"):
+                rasters = aligned(rasters, runtime)
         with runtime.stage("reading", f"{len(rasters)} images of {height:,} x {width:,} pixels"):
             dates, step = list[Coded | None](), _dates_at_once(rasters, runtime)
             for start in runtime.progress(range(0, len(rasters), step), "images", -(-len(rasters) // step)):

@@ -1,7 +1,7 @@
 """From what users pass as a series to one raster for each date, all on one grid."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -94,7 +94,8 @@ def open_series(
 ) -> list[Raster]:
     """The arguments are those of ``change_series``. No more than a few rows of each image are read yet."""
     runtime.spare_memory()
-    images = list(images.values()) if isinstance(images, Mapping) else files_in(images) or images
+    images = iter(images.values()) if isinstance(images, Mapping) else images
+    images = list(images) if isinstance(images, Iterator) else files_in(images) or images
     if isinstance(images, list | tuple):
         check_order(images)
         rasters = [open_raster(image, f"image {at}", bands=bands, nodata=nodata) for at, image in enumerate(images)]
