@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
@@ -90,4 +91,9 @@ def test_signals(follow):
     names = follow("signals.md")
     centers = names["windows"].centers
     assert circle_r2(names["model"].embedding_, names["mother_phase"][centers]) > 0.9
-    assert circle_r2(names["fetal"], names["fetus_phase"][centers[names["short"].centers]]) > 0.9
+    if "short" in names:  # as released
+        centers = centers[names["short"].centers]
+    else:
+        turns = 2 * np.pi * names["direction"]
+        assert circle_r2(np.c_[np.cos(turns), np.sin(turns)], names["heading"][::10] / (2 * np.pi)) > 0.9
+    assert circle_r2(names["fetal"], names["fetus_phase"][centers]) > 0.9
