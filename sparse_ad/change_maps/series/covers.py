@@ -56,9 +56,8 @@ class _Mixture:
         self.sizes = self.members.sum(axis=0).reshape(n_dates, N_CELLS, 1)
         self.n_seen = self.sizes[:, :UNSEEN].sum(axis=1, keepdims=True)
         self.steps = likeness / np.maximum(likeness @ self.sizes, 1e-20)
-        self.steps[:, STRANGE, STRANGE] = (
-            NEW_RATIO / self.n_seen[:, 0, 0]
-        )  # a cover of strange pixels is like a new one
+        # A cover that is all strange pixels explains them as well as the new cover does.
+        self.steps[:, STRANGE, STRANGE] = NEW_RATIO / self.n_seen[:, 0, 0]
         self.weight = np.float32(1 / (1 + PERSISTENCE * (self.n_seen.sum() / n - 1)))  # of one date
 
     def _ratios(self, memberships: Array) -> Array:
@@ -133,8 +132,7 @@ def learn_covers(likeness: Array, cells: Array, seed: int, runtime: Runtime) -> 
         seeds[rng.choice(np.flatnonzero(trusted), count, replace=False), np.arange(count)] = 1
         memberships = mixture.fit(seeds, trusted, STEPS)
         own_covers = np.where(trusted & is_fine, memberships.argmax(axis=1), -1)
-        drift = np.concatenate(
-            runtime.blocks(partial(_drift, mixture.covers(memberships), cells, own_covers), n, block)
-        )
+        drift_of = partial(_drift, mixture.covers(memberships), cells, own_covers)
+        drift = np.concatenate(runtime.blocks(drift_of, n, block))
         trusted = drift <= max(np.quantile(drift, TRUSTED_SHARE), TRUSTED_DRIFT)
     return mixture.covers(mixture.fit(memberships, trusted, LAST_STEPS))
