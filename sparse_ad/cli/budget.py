@@ -24,7 +24,7 @@ from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.limits import keep_no_freed_memory
 
 _TIGHT = 1.5  # a limit below this times the plan is worth some speed
-_DRAWING, _PANDAS = 70 * MIB, 40 * MIB
+_DRAWING, _PANDAS = 90 * MIB, 40 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
 # Plans the work on views of these shapes, and holds the runtime to it.

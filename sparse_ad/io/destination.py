@@ -32,7 +32,7 @@ _NEEDS = {
     ".h5mu": ("anndata", "single-cell"),
 }
 _TEXT_VALUES, _PARQUET_VALUES = 2**15, 2**19  # in a block
-_PARQUET_BYTES = 64 * 2**20  # Arrow's buffers, and pandas, which it imports to convert a column
+_PARQUET_BYTES = 32 * 2**20  # Arrow's buffers
 
 
 def _is_same_file(path: Path, other: Path) -> bool:
@@ -81,6 +81,8 @@ class Destination:
             raise ValueError(f"the key {key!r} must be made of letters, digits and underscores")
         if needs := _NEEDS[self.suffix]:
             require(*needs)
+        if self.suffix == ".parquet":
+            require("pyarrow", "tables").array([])  # this imports pandas, which a plan must find in memory already
         candidates = [self.path, *inputs] if is_annotated else []
         self.container = next((p for p in candidates if p.suffix.lower() == self.suffix and p.exists()), None)
         if self.suffix == ".h5mu" and self.container is None:
@@ -161,6 +163,7 @@ class Destination:
         with parquet.ParquetWriter(scratch, table(slice(0)).schema, use_dictionary=False) as writer:
             for part in _parts(view, _PARQUET_VALUES):
                 writer.write_table(table(part))
+        pa.default_memory_pool().release_unused()
 
 
 def _parts(view: LoadedView, n_values: int) -> list[slice]:

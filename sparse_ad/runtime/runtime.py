@@ -30,6 +30,7 @@ from sparse_ad.runtime.memory import Allocator, GrowingArray
 from sparse_ad.runtime.sharing import SharedJob, unless_abandoned
 
 LOG_SECONDS = 20
+MARGIN = 2**24  # bytes that no large array may take: a rerun has a slightly different heap, and estimates err
 logger = logging.getLogger("sparse_ad")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,7 +49,7 @@ class Budget(NamedTuple):
 
     @property
     def least(self) -> str:
-        return format_size(self.resident + 2**24)  # a rerun starts with a slightly different heap
+        return format_size(self.resident + MARGIN)
 
 
 class SetAside(NamedTuple):
@@ -197,10 +198,10 @@ class Runtime:
         resident, large = max(0, memory_in_use() - held) + needed, int(large + held)
         if limit is None:
             return Budget(None, resident, large, 0, needed)
-        room = self._allocator.allowance = limit - resident
+        room = self._allocator.allowance = max(0, limit - resident - MARGIN)
         self._allocator.working = working
         budget = Budget(limit, resident, min(large, room), large if large > room else 0, needed)
-        if room < 0:
+        if resident > limit:
             raise MemoryError(
                 f"this job does not fit in {format_size(limit)}: the smallest limit that would do is {budget.least}"
             )
