@@ -42,10 +42,7 @@ def for_each_tile(pair: Pair, visit: Callable[[Window, list[Array], Array], None
 
 
 def flatten(scores: Array, smoothing: float, runtime: Runtime) -> None:
-    """Denoise the scores in place by total variation, which wears down weak specks and keeps edges and strong lines.
-
-    Each level of the result is the mask that a graph cut would give at that threshold (Chambolle, 2005).
-    """
+    """Denoise in place by total variation, which wears down weak specks and keeps edges and strong lines."""
     height, width = scores.shape
 
     def run_across(rows: slice, above: Array) -> Array:
@@ -59,7 +56,8 @@ def flatten(scores: Array, smoothing: float, runtime: Runtime) -> None:
                     tile = tile[
                         tuple(ndimage.distance_transform_edt(blank, return_distances=False, return_indices=True))
                     ]
-                flat = denoise_tv_bregman(tile, FIDELITY / smoothing, SWEEPS, eps=0).reshape(tile.shape)
+                padded = np.pad(tile, 1, "edge")  # scikit-image reads a second row and column, even if there is none
+                flat = denoise_tv_bregman(padded, FIDELITY / smoothing, SWEEPS, eps=0)[1:-1, 1:-1]
                 scores[rows, columns] = np.where(blank, np.nan, np.maximum(flat, 0))[inner_rows, inner]
 
         runtime.map(run, _runs(width))
