@@ -15,7 +15,7 @@ LARGEST_SHIFT = 16
 EDGE_PLANES, EDGE_WIDTH = 3, 0.7
 STRONG_EDGE = 3.0  # times the mean; stronger edges count little more
 SURE = 5.0  # standard deviations; among the thousand shifts tried, unrelated images seldom pass 4
-LEAST_GAIN = 1.1  # how much better than no shift one of a single pixel must fit
+LEAST_GAIN = 1.2  # how much better than no shift one of a single pixel must fit
 
 
 class Match(NamedTuple):
