@@ -70,6 +70,14 @@ def test_a_shift_is_corrected_and_told(scores, shift, caplog):
     assert kappa(found[covered], TRUTH[covered]) > 0.9 * kappa(scores[covered], TRUTH[covered])
 
 
+@pytest.mark.filterwarnings("error")
+def test_scattered_gaps_do_not_hide_a_shift(caplog):
+    gaps = np.random.default_rng(0).random(TRUTH.shape) < 0.3
+    with caplog.at_level("INFO", "sparse_ad"):
+        change_map(BEFORE, np.roll(AFTER, 3, axis=0), ignore=gaps)
+    assert "lies 3 pixels down from" in caplog.text
+
+
 def test_alignment_can_be_turned_off(scores):
     assert kappa(change_map(BEFORE, np.roll(AFTER, 5, axis=1), align=False)) < 0.8 * kappa(scores)
 

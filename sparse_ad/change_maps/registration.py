@@ -26,11 +26,12 @@ class Match(NamedTuple):
 def _edges(planes: Array) -> Array:
     """Each pixel's gradient at twice its angle, so that its sign is lost, and with strong edges held to length 1."""
     valid = ~np.isnan(planes[..., 0])
+    if not valid.any():
+        return np.zeros(valid.shape, np.complex64)
     down, across = np.gradient(blur(planes[..., :EDGE_PLANES], valid, EDGE_WIDTH), axis=(0, 1))
     edges = np.einsum("...i->...", np.square(across + 1j * down))
-    valid = ndimage.minimum_filter(valid, 5)  # the rim of the data is no edge of the scene
-    if not valid.any():
-        return 0 * edges
+    cover = ndimage.uniform_filter(valid.astype(np.float32), 5)
+    valid &= cover >= 0.9 * np.median(cover[valid])  # the rim of the data is no edge of the scene
     edges /= np.abs(edges) + STRONG_EDGE * np.mean(np.abs(edges[valid])) + 1e-12
     return np.where(valid, edges - edges[valid].mean(), 0)
 

@@ -86,7 +86,6 @@ class Residual:
         self.order = sorted((0, 1), key=lambda side: landmarks[side].tobytes())  # so that a swap changes no rounding
         landmarks = [landmarks[side] for side in self.order]
         trusted = np.ones(len(landmarks[0]), bool)
-
         alike = runtime.map(lambda own: _Walk(own[:, 0, :-1], seed).neighbors(own[:, 0, :-1], NEIGHBORS), landmarks)
 
         def fit(side: int) -> _Expectation:

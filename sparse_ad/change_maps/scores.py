@@ -44,7 +44,7 @@ def change_map(
     t : float, ``numpy.inf`` or "auto"
         The time of ``method="diffusion"``.
     nodata : float, optional
-        A pixel with this value in all the bands of either image has no data.
+        A value that means no data. 0 and 255 do so only where all bands have them.
     bands : list of int, or two such lists, optional
         The bands to compare, counted from 1: of both images, or of each.
     ignore : array of shape (height, width), optional

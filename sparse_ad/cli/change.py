@@ -7,6 +7,8 @@ from pathlib import Path
 from sparse_ad.cli import options
 from sparse_ad.cli.wording import one_line
 
+REPORT_BYTES = 150 * 2**20  # Matplotlib, and the pictures
+
 
 def band_numbers(text: str) -> list[int]:
     """Numbers and ranges, such as ``1,3-5``."""
@@ -27,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--method", choices=("residual", "diffusion"), default="residual", help="the score (default: residual)")
     add("--time", type=float, metavar="T", help="for --method diffusion; may be inf (default: from the spectrum)")
     add("--smoothing", type=float, default=1.0, metavar="FACTOR", help="more for noise, less for detail (default: 1)")
-    add("--nodata", type=float, metavar="VALUE", help="pixels with this value in every band have no data")
+    add("--nodata", type=float, metavar="VALUE", help="a value that means no data, besides the files' own")
     add(
         "--bands",
         type=band_numbers,
@@ -74,10 +76,9 @@ def run(arguments: Namespace) -> None:
         if path:
             check_output(path, taken, suffixes)
             taken.append(path)
-    if arguments.report:  # loaded now, so that the plan counts it
-        from sparse_ad.report.change import write_change_report
     time = "auto" if arguments.time is None else arguments.time
-    settings = Options(arguments.method, arguments.smoothing, time, arguments.align, arguments.seed)
+    for_report = REPORT_BYTES if arguments.report else 0
+    settings = Options(arguments.method, arguments.smoothing, time, arguments.align, arguments.seed, for_report)
     runtime = Runtime(**options.job_settings(arguments))
     if arguments.dry_run:
         print(plan_change(rasters, settings, runtime))
@@ -99,6 +100,8 @@ def run(arguments: Namespace) -> None:
         write_map(arguments.mask, mask, place, scores=scores)
         print(f"Wrote the mask to {arguments.mask}: {outcome}")
     if arguments.report:
+        from sparse_ad.report.change import write_change_report
+
         lines = [f"{outcome}."] * is_comparable + notes
         write_change_report(arguments.report, rasters, scores, threshold, lines, arguments.warnings)
         print(f"Wrote the report to {arguments.report}")
