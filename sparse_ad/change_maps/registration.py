@@ -15,7 +15,7 @@ LARGEST_SHIFT = 16
 EDGE_PLANES, EDGE_WIDTH = 3, 0.7
 STRONG_EDGE = 3.0  # times the mean; stronger edges count little more
 SURE = 5.0  # standard deviations; among the thousand shifts tried, unrelated images seldom pass 4
-LEAST_GAIN = 1.2  # how much better than no shift one of a single pixel must fit
+LEAST_GAIN = 2.0  # in those units: how much better than no shift one of a single pixel must fit
 
 
 class Match(NamedTuple):
@@ -53,5 +53,5 @@ def find_match(planes: list[Raster], cells: list[Window], runtime: Runtime) -> M
     surfaces, variances = zip(*runtime.map(correlate, cells), strict=True)
     surface = np.sum(surfaces, axis=0) / np.sqrt(sum(variances) + 1e-12)
     down, right = (int(index) - reach for index in np.unravel_index(surface.argmax(), surface.shape))
-    is_slight = max(abs(down), abs(right)) == 1 and surface.max() < LEAST_GAIN * surface[reach, reach]
+    is_slight = max(abs(down), abs(right)) == 1 and surface.max() < LEAST_GAIN + surface[reach, reach]
     return Match((0, 0) if is_slight or surface.max() < SURE else (down, right), float(surface.max()))

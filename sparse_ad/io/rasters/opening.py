@@ -12,11 +12,11 @@ from numpy import ndarray as Array
 
 from sparse_ad.errors import Message, Parameter
 from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
+from sparse_ad.io.frames.tiff import TIFF_SUFFIXES
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.rasters.gdal import open_with_gdal
 from sparse_ad.io.rasters.raster import Raster, as_floats, has_border_of_zeros, without_value
 
-TIFF_SUFFIXES = (".tif", ".tiff")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 ENVI_SUFFIXES = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw")
 LEAST_SIDE = 17  # a shorter first axis, before a longer last one, counts bands and not rows

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
+from sparse_ad.io.frames.tiff import TIFF_SUFFIXES
 from sparse_ad.io.rasters.gdal import dataset
-from sparse_ad.io.rasters.opening import TIFF_SUFFIXES
 from sparse_ad.io.rasters.raster import STRIP_VALUES
 from sparse_ad.runtime.atomic import atomic_path
 
