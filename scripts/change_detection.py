@@ -124,7 +124,7 @@ def unchanged(arguments):
     for share in (0.05, 0.3) if images else ():
         kinds[f"real images, noise {share}"] = [(with_noise(x, share, rng), with_noise(x, share, rng)) for x in images]
     if images:
-        kinds["real images, shifted"] = [(x[3:, :-2], with_noise(x[:-3, 2:], 0.05, rng)) for x in images]
+        kinds["real, shifted, one noisy"] = [(x[3:, :-2], with_noise(x[:-3, 2:], 0.05, rng)) for x in images]
         kinds["real images, blurred"] = [(x, ndimage.gaussian_filter(x, 1, axes=(0, 1))) for x in images]
     for name, pairs in kinds.items():
         shares = [change_map(*pair, return_mask=True)[1].mean() for pair in pairs]
