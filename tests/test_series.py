@@ -85,7 +85,7 @@ def test_a_lasting_shift_is_undone(small):
 
 
 def test_jitter_is_left_and_larger_shifts_are_not(small):
-    moves = [0, 1, 0, -2, 0, 3, 0, 1]
+    moves = [0, 1, 0, -2, 0, 3, 1, 0]
     notes = change_series([np.roll(image, move, axis=0) for image, move in zip(small[0], moves, strict=True)]).notes
     assert [note[:29] for note in notes] == ["image 5 was moved by -3 rows "]
 

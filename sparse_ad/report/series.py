@@ -69,7 +69,7 @@ def _add_dates(page: Page, series: ChangeSeries) -> None:
     page.heading("Dates")
     page.figure(
         "Left: the share of the scene whose change each image is the first to show. Right: dark pairs of dates group "
-        "the pixels alike, as one season does in two years. Pale blue pairs share too few clear pixels to compare.",
+        "the pixels alike, as one season does in two years. Pale blue is the diagonal, or too little in common.",
         draw,
         2,
     )

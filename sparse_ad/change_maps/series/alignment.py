@@ -12,8 +12,8 @@ from sparse_ad.runtime import Runtime
 
 SIDE = 160  # of the window in which edges are matched
 SURER = 1.5 * SURE  # among many dates, chance gives stronger matches than in one pair
-# Shadows and a sensor's aim move edges to and fro. That is no lasting change, and no date's place is the true one.
-RESTLESS, JITTER = 1 / 3, 2  # if this share of the dates lies elsewhere than the one before, such shifts are left
+JITTER = 2  # pixels. Shadows and a sensor's aim move edges to and fro by this much, which is no lasting change
+LASTING = 6  # so small a shift counts if it holds for this many of the first or last dates, or for a quarter of them
 
 
 def _middle(raster: Raster) -> Array:
@@ -52,8 +52,10 @@ def aligned(rasters: list[Raster], runtime: Runtime) -> list[Raster]:
         return rasters
     known = shifts[matched].astype(int)
     known -= np.quantile(np.vstack([known, known[0]]), 0.5, axis=0, method="lower")  # the first date breaks a tie
-    if np.diff(known, axis=0).any(axis=1).mean() > RESTLESS:
-        known[np.abs(known).max(axis=1) <= JITTER] = 0
+    is_off, least = known.any(axis=1), min(LASTING, len(known) / 4)
+    runs = np.logical_and.accumulate(is_off), np.logical_and.accumulate(is_off[::-1])[::-1]  # from either end
+    lasts = np.any([run & (run.sum() >= least) for run in runs], axis=0)
+    known[~lasts & (np.abs(known).max(axis=1) <= JITTER)] = 0
     # A date that clouds or the season leave unmatched is taken to lie as the nearest matched one does.
     shifts = known[np.abs(np.arange(len(shifts))[:, None] - matched).argmin(axis=1)]
     return [
