@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparse_ad.cli import options
-from sparse_ad.cli.change import band_numbers
-
-REPORT_BYTES = 150 * 2**20  # Matplotlib, and the pictures
+from sparse_ad.cli.change import REPORT_BYTES, band_numbers
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -54,8 +54,8 @@ def aligned(rasters: list[Raster], runtime: Runtime) -> list[Raster]:
     known -= np.quantile(np.vstack([known, known[0]]), 0.5, axis=0, method="lower")  # the first date breaks a tie
     is_off, least = known.any(axis=1), min(LASTING, len(known) / 4)
     runs = np.logical_and.accumulate(is_off), np.logical_and.accumulate(is_off[::-1])[::-1]  # from either end
-    lasts = np.any([run & (run.sum() >= least) for run in runs], axis=0)
-    known[~lasts & (np.abs(known).max(axis=1) <= JITTER)] = 0
+    early, late = (run & (run.sum() >= least) for run in runs)
+    known[~(early | late) & (np.abs(known).max(axis=1) <= JITTER)] = 0
     # A date that clouds or the season leave unmatched is taken to lie as the nearest matched one does.
     shifts = known[np.abs(np.arange(len(shifts))[:, None] - matched).argmin(axis=1)]
     return [
