@@ -52,7 +52,7 @@ def aligned(rasters: list[Raster], runtime: Runtime) -> list[Raster]:
         return rasters
     known = shifts[matched].astype(int)
     known -= np.quantile(np.vstack([known, known[0]]), 0.5, axis=0, method="lower")  # the first date breaks a tie
-    is_off, least = known.any(axis=1), min(LASTING, len(known) / 4)
+    is_off, least = np.abs(known).max(axis=1) > 0, min(LASTING, len(known) / 4)
     runs = np.logical_and.accumulate(is_off), np.logical_and.accumulate(is_off[::-1])[::-1]  # from either end
     early, late = (run & (run.sum() >= least) for run in runs)
     known[~(early | late) & (np.abs(known).max(axis=1) <= JITTER)] = 0
