@@ -1,6 +1,6 @@
 """Small saved models with the answers that they gave when saved. Run this file once for each new model format.
 
-Format 1 was written by commit e1bf45d.
+Format 1 was written by commit e1bf45d, and format 2 by 38eeebe.
 """
 
 import sys
@@ -19,6 +19,10 @@ def _wide(view):
     return sparse.hstack([sparse.csr_array(view), sparse.csr_array((len(view), 190_000))], format="csr")
 
 
+def _with_gaps(views):
+    return [views[0], np.where(np.arange(len(views[1]))[:, None] % 7 == 6, np.nan, views[1]), views[2]]
+
+
 # The estimator, its parameters, and its input in terms of three views.
 CASES = {
     "alternating": ("AlternatingDiffusion", {}, lambda views: views[:2]),
@@ -28,7 +32,11 @@ CASES = {
     "diffusion-map": ("DiffusionMap", {"t": 2, "scale": "standard"}, np.hstack),
     "time-coupled": ("TimeCoupledDiffusion", {"anchor": "first"}, list),
     "changing": ("ChangingDiffusion", {"t": 2, "rank": 5}, list),
+    "joined": ("DiffusionMap", {"scale": [None, "rank", "standard"]}, list),
+    "time-coupled-gaps": ("TimeCoupledDiffusion", {}, _with_gaps),
+    "changing-gaps": ("ChangingDiffusion", {"t": 2, "rank": 5}, _with_gaps),
 }
+FIRST_FORMAT = {"joined": 3, "time-coupled-gaps": 3, "changing-gaps": 3}
 
 
 def answers(model, new):

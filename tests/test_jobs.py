@@ -22,7 +22,7 @@ from numpy.testing import assert_array_equal
 from sparse_ad import AlternatingDiffusion, ChangingDiffusion, DiffusionMap, FrameProjection, change_map
 from sparse_ad.datasets import loops
 from sparse_ad.runtime import Runtime, checkpoints
-from sparse_ad.runtime.limits import memory_in_use, parse_size
+from sparse_ad.runtime.limits import memory_in_use, parse_size, return_freed_memory
 
 VIEWS = loops(30_000)[0]
 VIEWS[1][:300] = VIEWS[1][300:600]  # so that some samples are left out, and placed by extension
@@ -61,6 +61,7 @@ def test_bad_sizes(text):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells its anonymous memory")
 def test_arrays_move_to_scratch_files_and_back():
+    return_freed_memory()  # as reserving does
     job = Runtime(memory_limit=memory_in_use() + 2**27)
     job.reserve(0, 0)
 

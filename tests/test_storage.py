@@ -67,8 +67,14 @@ def test_format_1_still_opens():
     assert common_test(model).pvalue <= 0.01
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", stored_models.CASES)
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        (name, version)
+        for name in stored_models.CASES
+        for version in range(stored_models.FIRST_FORMAT.get(name, 1), VERSION + 1)
+    ],
+)
 def test_stored_models_give_their_old_answers(name, version):
     model = load(stored_models.FOLDER / f"{name}-{version}.sad")
     expected = np.load(stored_models.FOLDER / f"answers-{version}.npz")
