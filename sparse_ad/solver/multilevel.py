@@ -18,7 +18,7 @@ MAX_ITERATIONS = 500
 SAFE_INDEPENDENCE = 3e-3  # once a basis was nearer than this to dependent, W is orthogonalised
 ROUNDING = 1e-16  # of an eigenvalue, whose error the energy of its residual estimates
 DAMPING = 0.35  # a full coarse correction would bring large steps between aggregates
-STALL = 10  # iterations after which the aggregates are checked against the iterate
+STALL, HEADWAY = 10, 0.1  # unless so many iterations cut the error to this share, the aggregates are checked
 FLOAT32_GAP = 2e-6  # below this coarse gap, float32 rounding would swamp the residuals
 FLOAT32_TOLERANCE = 1e-4
 SHARPEN_GAP = 0.2
@@ -49,6 +49,7 @@ class MultilevelSolver:
         self.iterations, self.errors = 0, np.full(count, np.inf)
         self.independence = 1.0
         self._start(modes, rng)
+        self.checked_error = self.errors.max()
 
     def _start(self, modes: Array, rng: np.random.Generator) -> None:
         (x, w, _), n, width, known = self.basis, self.n, self.width, modes.shape[1]
@@ -127,10 +128,16 @@ class MultilevelSolver:
                 return True
             if self.rank < min(self.width, self.n - 1):
                 self._refill()
-            if self.iterations % STALL == 0 and self.coarse.split_straddlers(self.operator, self.basis[0]):
+            if self._has_stalled() and self.coarse.split_straddlers(self.operator, self.basis[0]):
                 self.coarse_gaps = self.coarse.slow_modes(self.width, np.random.default_rng(0))[0]
             self._advance()
         return False
+
+    def _has_stalled(self) -> bool:
+        if self.iterations % STALL:
+            return False
+        before, self.checked_error = self.checked_error, self.errors.max()
+        return self.checked_error > HEADWAY * before
 
     def suggest(self, vectors: Array, rows: Array) -> None:
         """Take a step towards ``vectors[rows]``, which solved a problem much like this one."""
