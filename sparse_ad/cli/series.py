@@ -8,6 +8,7 @@ from typing import Any
 
 from sparse_ad.cli import options
 from sparse_ad.cli.change import REPORT_BYTES, band_numbers
+from sparse_ad.cli.wording import one_line
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -64,6 +65,7 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.change_maps.series.stack import open_series
     from sparse_ad.errors import require
     from sparse_ad.io.rasters import write_map
+    from sparse_ad.io.tables.cells import escape_formula
     from sparse_ad.runtime import Runtime
 
     runtime, folder = Runtime(**options.job_settings(arguments)), arguments.output
@@ -84,14 +86,14 @@ def run(arguments: Namespace) -> None:
         [raster.name for raster in rasters],
     )
     distances = [[at, *(f"{value:.4f}".replace("nan", "") for value in row)] for at, row in enumerate(series.distances)]
-    dates = zip(range(len(labels)), labels, series.clear.round(4), series.counts, strict=True)
+    dates = zip(range(len(labels)), map(escape_formula, labels), series.clear.round(4), series.counts, strict=True)
     folder.mkdir(exist_ok=True)
     write_map(folder / names[0], series.scores, series.place, band_names=labels)
     write_map(folder / names[1], series.strength, series.place)
     write_map(folder / names[2], series.date, series.place, nodata=-1)
     _write_table(folder / names[3], [("image", "name", "clear", "changed"), *dates])
     _write_table(folder / names[4], [("image", *range(len(labels))), *distances])
-    print(*series.notes, series.summary(), f"Wrote {', '.join(names)} to {folder}", sep="\n")
+    print(*map(one_line, series.notes), series.summary(), f"Wrote {', '.join(names)} to {folder}", sep="\n")
     if arguments.report:
         from sparse_ad.report.series import write_series_report
 
