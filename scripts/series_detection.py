@@ -31,7 +31,7 @@ GENERATED = {
 }
 
 
-def planted(real, seed, side=8, count=6, swaps=USUAL, whole=False, dates=slice(None)):
+def planted(real, seed, side=8, count=6, swaps=USUAL, whole=False, dates=...):
     """Squares of one cover that take, from some date on, the pixels of another: scattered, or a ``whole`` square."""
     rng, labels = np.random.default_rng(seed), real["labels"]
     original = np.where(real["cloud"][..., None], np.nan, real["stack"])[dates]

@@ -76,7 +76,7 @@ def _irregular_angles(times: Sequence[ArrayLike], rng: np.random.Generator) -> l
     """For each camera, the three figures' angles. Every second, each figure heads for a new speed."""
     from scipy.interpolate import make_interp_spline
 
-    seconds = np.arange(int(max(np.max(each) for each in times)) + 2)
+    seconds = np.arange(int(max(np.asarray(each).max() for each in times)) + 2)
     speeds = _SPEEDS * rng.uniform(0.3, 1.7, (len(seconds), 3))
     start, angles = rng.random(3), make_interp_spline(seconds, speeds, k=1).antiderivative()
     return [(start + angles(each)).T % 1 for each in times]
@@ -114,7 +114,7 @@ def two_cameras(
     """
     rng = np.random.default_rng(seed)
     if times is not None:
-        if turns is not None or len(times) != 2 or min(np.min(each) for each in times) < 0:
+        if turns is not None or len(times) != 2 or min(np.asarray(each).min() for each in times) < 0:
             raise ValueError("times needs the seconds, from 0, of each of two cameras, and does not go with turns")
         first, second = _irregular_angles(times, rng)
     elif turns is None:
