@@ -32,6 +32,7 @@ QUERY_BYTES, QUERY_BYTES_PER_THREAD = 120, 2**23  # resident; the first is for e
 class ChangingModel(Savable):
     """:class:`ChangingDiffusion` without scikit-learn, which takes longer to import than a small fit."""
 
+    embeddings_: Array
     _saved_as = "ChangingDiffusion"
     _warns = True  # False for a model that we fit to data of our own making
 
