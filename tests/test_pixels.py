@@ -57,7 +57,7 @@ def test_colour_keeps_its_depth(tmp_path, suffix, pixels):
         header = f"P6 24 16 {np.iinfo(pixels.dtype).max}\n".encode()
         path.write_bytes(header + pixels.astype(pixels.dtype.newbyteorder(">")).tobytes())
     else:
-        imagecodecs.imwrite(path, pixels)
+        (tifffile if suffix == "tif" else imagecodecs).imwrite(path, pixels)
     np.testing.assert_array_equal(shown(tmp_path), pixels, strict=True)
     if suffix != "tif":
         with Image.open(path) as image:
