@@ -14,12 +14,15 @@ from sparse_ad.runtime import limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, affinity and cgroups are Linux's")
 FIT = """
+import functools
 import numpy as np
 from sparse_ad import AlternatingDiffusion
 from sparse_ad.datasets import circle_r2, loops
 
+scene = functools.cache(loops)  # its rounding depends on BLAS's threads, which another fit may be holding to one
+
 def fit(seed=0, n=20_000):
-    views, x = loops(n, seed)
+    views, x = scene(n, seed)
     embedding = AlternatingDiffusion(n_jobs=2).fit_transform(views)
     assert circle_r2(embedding, x) > 0.98
     return embedding
