@@ -1,6 +1,5 @@
 """ChangingDiffusion and TimeCoupledDiffusion against dense twins and known variables."""
 
-import signal
 import threading
 from functools import reduce
 from pathlib import Path
@@ -222,7 +221,7 @@ def test_an_interruption_stops_the_snapshots_on_other_threads(monkeypatch):
             return fit(job, runtime)
         if threading.current_thread() is threading.main_thread():
             has_begun.wait(60)
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # a real SIGINT is ignored when the tests run in the background
         has_begun.set()
         runtime.map(lambda block: blocks.append(threading.Event().wait(0.01)), range(2000))
 
