@@ -1,14 +1,16 @@
 """Each input format under a memory limit, and the speed of reading CSV. Memory is as in benchmark_jobs.py (Linux).
 
-python scripts/benchmark_formats.py formats options growth csv [--rows 400000] [--only csv,h5ad] [--folder DIR]
+python scripts/benchmark_formats.py formats options growth tightest csv [--rows 400000] [--only csv,h5ad] [--folder DIR]
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata
 import h5py
@@ -125,8 +127,9 @@ def refusal(command):
 
 
 def within(command, limit):
-    seconds, peak = watched(*command, "--memory", f"{limit}MiB")
-    return f"{peak / 2**20:4.0f} of {limit:4} MiB{' OVER' * (peak > limit * 2**20)} in {seconds:5.1f} s"
+    before, (_, peak) = os.times(), watched(*command, "--memory", f"{limit}MiB")
+    seconds = os.times().children_user + os.times().children_system - before.children_user - before.children_system
+    return f"{peak / 2**20:4.0f} of {limit:4} MiB{' OVER' * (peak > limit * 2**20)} in {seconds:5.1f} s of CPU"
 
 
 def at_the_least(label, command, factors=(1, 2)):
@@ -135,11 +138,30 @@ def at_the_least(label, command, factors=(1, 2)):
     print(f"{label:38} refused in {seconds:.1f} s; {runs}", flush=True)
 
 
+def uncompiled(label, command):
+    """The limit is named with the kernels in the cache, and must hold without them."""
+    least, _ = refusal(command)
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        print(f"{label + ', nothing compiled':38} {within(command, least)}", flush=True)
+
+
+def left_whole(folder, n, n_common=0):
+    """A very sparse view beside noise, so that focus finds no gain. Common features send it to pynndescent."""
+    rng, paths = np.random.default_rng(0), [folder / f"whole-{n}.npz", folder / f"noise-{n}.npy"]
+    columns = rng.integers(0, 20_000, (200, 60))[rng.integers(0, 200, (n, 1)), rng.integers(0, 60, (n, 30))]
+    columns[:, :n_common] = rng.integers(0, 8, (n, n_common))
+    view = sparse.coo_array((0.5 + rng.random(30 * n, "f4"), (np.arange(n).repeat(30), columns.ravel())), (n, 20_000))
+    sparse.save_npz(paths[0], view.tocsr(), compressed=False)
+    np.save(paths[1], rng.normal(size=(n, 3)))
+    return embedding(paths, folder / "out.npy")
+
+
 def formats(folder, arguments):
     for kind in arguments.only:
         paths, out = write_views(folder, kind, arguments.rows)
         at_the_least(kind, embedding(paths, out))
         if kind == "csv":
+            uncompiled(kind, embedding(paths, out))
             print(f"{kind:38} {within(embedding(paths, out), 450)}", flush=True)
             at_the_least("csv, transform", ["transform", out.with_name("model"), *paths, "-o", out])
 
@@ -155,6 +177,18 @@ def options(folder, arguments):
     for path, source in zip(tied, paths, strict=True):
         np.save(path, np.round(4 * np.load(source)[:, :8] / np.load(source)[:1000].std()))
     at_the_least("tied rows, --n-components 20", embedding(tied, out, "--n-components", "20"))
+    at_the_least("sparse, left whole, 20,000 rows", left_whole(folder, 20_000))
+    at_the_least("sparse, left whole, pynndescent", left_whole(folder, n // 2, n_common=4))
+
+
+def tightest(folder, arguments):
+    """The cases that come nearest to their limits, in a few minutes."""
+    paths, out = write_views(folder, "csv", arguments.rows)
+    print(f"{'csv':38} {within(embedding(paths, out), 450)}", flush=True)
+    uncompiled("csv", embedding(paths, out))
+    at_the_least("csv, transform", ["transform", out.with_name("model"), *paths, "-o", out], factors=[1])
+    uncompiled("20 components", embedding(*write_views(folder, "npy", arguments.rows), "--n-components", "20"))
+    at_the_least("sparse, left whole, 20,000 rows", left_whole(folder, 20_000), factors=[1])
 
 
 def growth(folder, arguments):
@@ -180,7 +214,7 @@ def csv_speed(folder, arguments):
 
 
 def main():
-    suites = {"formats": formats, "options": options, "growth": growth, "csv": csv_speed}
+    suites = {"formats": formats, "options": options, "growth": growth, "tightest": tightest, "csv": csv_speed}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--rows", type=int, default=400_000)

@@ -12,7 +12,7 @@ from films import write_images, write_video
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from sparse_ad import AlternatingDiffusion, FrameProjection, datasets, io, load
+from sparse_ad import AlternatingDiffusion, DiffusionMap, FrameProjection, datasets, io, load
 from sparse_ad.cli import embedding, main
 from sparse_ad.runtime.limits import parse_size
 
@@ -147,6 +147,22 @@ def test_transform_matches_columns_by_name_and_takes_one_view(run):
     assert "lacks columns that the model was fitted on: 'z'" in run("transform m - new.csv -o placed.csv", 1)
 
 
+@pytest.mark.parametrize("model", [DiffusionMap(), AlternatingDiffusion(refine=True)], ids=["joined", "refined"])
+def test_transform_takes_any_model_that_can_place_samples(run, model):
+    model.fit([A, B]).save("m")
+    run("transform m a.npy b.npy -o new.npy")
+    np.testing.assert_array_equal(np.load("new.npy"), model.transform([A, B]))
+
+
+def test_transform_refuses_a_limit_before_it_loads_the_model(run):
+    (model := AlternatingDiffusion().fit([A, B])).save("m")
+    saved = Path("m").read_bytes()
+    last = saved.rindex(model.embedding_[-1].tobytes())
+    Path("m").write_bytes(saved[:last] + bytes(8) + saved[last + 8 :])
+    assert "smallest limit" in run("transform m a.npy b.npy -o new.npy --memory 50MiB", status=1)
+    assert "damaged" in run("transform m a.npy b.npy -o new.npy", status=1)
+
+
 def test_column_names_pass_between_python_and_the_command(run):
     model = AlternatingDiffusion().fit(TABLES)
     model.save("python.model")
@@ -251,7 +267,10 @@ def test_demo(run):
 
 @pytest.mark.parametrize(
     ("command", "unwanted"),
-    [("--help", {"numpy"}), ("embed a.npy b.npy -o out.npy", {"matplotlib", "av", "h5py", "anndata", "pynndescent"})],
+    [
+        ("--help", {"numpy"}),
+        ("embed a.npy b.npy -o out.npy", {"matplotlib", "av", "h5py", "anndata", "pynndescent"}),
+    ],
 )
 def test_commands_import_only_what_they_need(run, command, unwanted):
     result = subprocess.run(

@@ -1,5 +1,6 @@
 """`sparse-ad embed` as a cluster job: planned, refused, killed and resumed."""
 
+import os
 import re
 import signal
 import subprocess
@@ -21,12 +22,16 @@ VIEWS = loops(40_000)[0]
 COMMAND = [sys.executable, "-m", "sparse_ad", "embed", "a.npy", "b.h5", "-o", "out.npy", "--work-dir", "work"]
 
 
+def write_views(views):
+    np.save("a.npy", views[0])
+    with h5py.File("b.h5", "w") as file:
+        file["b"] = views[1]
+
+
 @pytest.fixture(autouse=True)
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    np.save("a.npy", VIEWS[0])
-    with h5py.File("b.h5", "w") as file:
-        file["b"] = VIEWS[1]
+    write_views(VIEWS)
 
 
 def embed(*options, status=0, **how):
@@ -49,6 +54,13 @@ def test_a_plan_a_refusal_and_the_smallest_limit(tmp_path):
     assert is_the_plain_result()
 
 
+def test_the_smallest_limit_does_not_count_on_the_compilers_cache(tmp_path):
+    AlternatingDiffusion().fit([view[:3000] for view in VIEWS])
+    caches = os.environ, os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "empty")}
+    warm, cold = (parse_size(embed("--memory", "50MiB", status=1, env=env).split()[-1]) for env in caches)
+    assert abs(warm - cold) < 2**23
+
+
 def test_tables_are_refused_unread_and_give_the_same_bits_at_the_smallest_limit(capsys):
     ids, order = np.arange(10_000), np.random.default_rng(0).permutation(10_000)
     views = [view[:10_000].astype(float).round(5) for view in VIEWS]
@@ -69,9 +81,8 @@ def test_tables_are_refused_unread_and_give_the_same_bits_at_the_smallest_limit(
 
 
 def test_the_smallest_limit_holds_the_measured_peak():
-    for name, view in zip(("a.npy", "b.npy"), loops(250_000)[0], strict=True):
-        np.save(name, view)
-    command = [part.replace("b.h5", "b.npy") for part in COMMAND[:-2]]
+    write_views(loops(250_000)[0])
+    command = COMMAND[:-2]
     limit = subprocess.run([*command, "--memory", "50MiB"], capture_output=True, text=True).stderr.split()[-1]
     peaks = {}
     for memory in ("8GiB", limit):

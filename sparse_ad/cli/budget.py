@@ -12,7 +12,7 @@ from sparse_ad.cli.options import job_settings
 from sparse_ad.cli.pairing import finds_offsets
 from sparse_ad.engine.explained import VARIABLE_ROWS
 from sparse_ad.engine.footprint import values_per_row
-from sparse_ad.engine.planning import MIB, Plan
+from sparse_ad.engine.planning import MIB, Plan, overhead
 from sparse_ad.inputs.staging import Unread, staged, unread_sparse
 from sparse_ad.io import LoadedView, TableOptions
 from sparse_ad.io.align import INDEX_BYTES
@@ -24,7 +24,7 @@ from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.limits import keep_no_freed_memory
 
 _TIGHT = 1.5  # a limit below this times the plan is worth some speed
-_DRAWING, _PANDAS = 90 * MIB, 40 * MIB
+_DRAWING, _PICTURE, _PANDAS = 90 * MIB, 15 * MIB, 40 * MIB
 _LEFT_BY_READERS = 12 * MIB  # their threads, caches and lazily loaded code
 
 # Plans the work on views of these shapes, and holds the runtime to it.
@@ -33,12 +33,18 @@ Planner = Callable[[list[Any]], Plan]
 Later = Callable[[list[Any]], float]
 
 
-def report_bytes(matrices: list[Any], count: int) -> float:
-    """What drawing a report holds, beside the fit: Matplotlib, a few numbers a sample, and a sample of one view."""
-    n = matrices[0].shape[0]
+def report_bytes(matrices: Sequence[Any] = (), count: int = 0, n_pictures: int = 0) -> float:
+    """What drawing any report holds: Matplotlib, its pictures, a few numbers a sample, and a sample of one view."""
+    n = matrices[0].shape[0] if matrices else 0
     planes = (20 * min(min(n, 2000) * data.shape[1], 2**23) for data in matrices)
     drivers = (16 * min(n, VARIABLE_ROWS) * values_per_row(data) for data in matrices if sparse.issparse(data))
-    return _DRAWING + n * (70 + 2 * count) + max(*planes, *drivers)
+    return _DRAWING + _PICTURE * n_pictures + n * (70 + 2 * count) + max([0, *planes, *drivers])
+
+
+def leave_room_for_report(arguments: Namespace, n_pictures: int) -> None:
+    """For a command whose work plans itself, and whose report shows maps."""
+    if arguments.report:
+        arguments.runtime.set_aside(passing=overhead(arguments.runtime) + report_bytes(n_pictures=n_pictures))
 
 
 def share_runtime(arguments: Namespace) -> Runtime:

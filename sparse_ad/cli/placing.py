@@ -1,4 +1,4 @@
-"""The work of ``sparse-ad transform``: load a model, read new samples, place them and write."""
+"""The work of ``sparse-ad transform``: read new samples, load a model, place them and write."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -9,22 +9,10 @@ from sparse_ad.cli.table_reading import table_options
 from sparse_ad.cli.wording import one_line
 from sparse_ad.engine.planning import overhead, plan_transform
 from sparse_ad.estimators.loading import KINDS
-from sparse_ad.estimators.storage import read_model
+from sparse_ad.estimators.storage import preview_model, read_model
 from sparse_ad.io import LoadedView
 from sparse_ad.io.align import align_views, match_columns
 from sparse_ad.io.frames import FrameProjection
-from sparse_ad.runtime import Runtime
-
-_SMALL_MODEL, _AMPLE_MEMORY = 2**24, 2**32
-
-
-def _load_model(arguments: Namespace, runtime: Runtime) -> Any:
-    if runtime.limit and arguments.model.stat().st_size > max(_SMALL_MODEL, (runtime.limit - _AMPLE_MEMORY) / 8):
-        runtime.spare_memory()  # or it could crowd out the work, which cannot be planned without it
-    model = read_model(arguments.model, KINDS, runtime)
-    if not hasattr(model, "transform"):
-        raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which cannot place new samples")
-    return model
 
 
 def _read(
@@ -40,22 +28,22 @@ def _read(
 def transform(arguments: Namespace) -> None:
     names, runtime = loading.expand(arguments.views), budget.share_runtime(arguments)
     destination = loading.destination(arguments, [*names, str(arguments.model)])
-    model = _load_model(arguments, runtime)
-    columns = [labels if labels and isinstance(labels[0], str) else None for labels in model._view_features]
+    view_features, metadata, outline = preview_model(arguments.model, KINDS)
+    columns = [labels if labels and isinstance(labels[0], str) else None for labels in view_features]
     if len(columns) != len(names) or set(names) == {"-"}:
         raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
-    arguments.drop_columns = arguments.drop_columns + model.metadata_.get("drop_columns", [])
+    arguments.drop_columns = arguments.drop_columns + metadata.get("drop_columns", [])
     options = table_options(arguments, len(names))
     options = [replace(own, features=tuple(fitted or ())) for own, fitted in zip(options, columns, strict=True)]
-    saved = model.metadata_.get("projections", [None] * len(names))
+    saved = metadata.get("projections", [None] * len(names))
     projections = [settings and FrameProjection(**settings) for settings in saved]
 
     def plan(matrices: list[Any]) -> Any:
-        return plan_transform(matrices, model._fit, runtime)
+        return plan_transform(matrices, outline, runtime)
 
     def later(matrices: list[Any]) -> float:
         n = matrices[0].shape[0]
-        return overhead(runtime) + 8 * n * len(model._fit.values) + destination.writing_bytes(n)
+        return overhead(runtime) + outline.resident + 8 * n * outline.n_functions + destination.writing_bytes(n)
 
     sources, _ = budget.open_within_limit(names, arguments, options, projections, plan, later)
     views, pairing = _read(sources, columns, arguments)
@@ -63,6 +51,7 @@ def transform(arguments: Namespace) -> None:
     views = budget.all_read(views, sources.values(), later, arguments)
     given = {position: view.data for position, view in zip(sources, views, strict=True)}
     plan(matrices := [given.get(position) for position in range(len(names))])
+    model: Any = read_model(arguments.model, KINDS, runtime)
     if arguments.allow_missing and "allow_missing" in model.get_params():
         model.set_params(allow_missing=True)
     model._view_names = names

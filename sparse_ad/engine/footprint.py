@@ -3,7 +3,7 @@
 They are upper bounds for ordinary data, fitted to the peaks that ``scripts/benchmark_formats.py`` measures.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy import sparse
 
@@ -14,6 +14,22 @@ from sparse_ad.neighbors import geometry
 from sparse_ad.neighbors.focus import learning
 from sparse_ad.neighbors.focus.units import LEARNING_WIDTH
 from sparse_ad.neighbors.reduced import SAMPLE_ROWS as PRINCIPAL_ROWS
+
+
+class ViewOutline(NamedTuple):
+    points: Any  # has their shape, and takes no memory
+    has_dense_points: bool
+
+
+class ModelOutline(NamedTuple):
+    """What a saved model will take, known before it is loaded."""
+
+    views: list[ViewOutline]
+    n_inputs: int  # of the views, those that take new samples as they are given
+    n_neighbors: int  # in all the views together
+    n_functions: int
+    resident: float
+    large: float
 
 
 def values_per_row(data: Any) -> float:

@@ -3,17 +3,20 @@
 import inspect
 import os
 import zipfile
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparse_ad._version import __version__
+from sparse_ad.engine.footprint import ModelOutline, ViewOutline
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.archive import DAMAGE, read_header, read_state, write_archive
-from sparse_ad.runtime.memory import ScratchError
+from sparse_ad.runtime.memory import SMALL, ScratchError
 
 FORMAT, VERSION = "sparse_ad model", 3
+_RESTORED_BYTES = 16  # for each sample and view, beside the stored arrays
 
 
 def _plain(value: Any) -> Any:
@@ -76,8 +79,9 @@ class Savable:
         write_archive(path, header, self._state())
 
 
-def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]], runtime: Runtime | None = None) -> Savable:
-    """The model in a file, which must be of one of these ``kinds``. It will work with ``runtime``, if given."""
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
+    """A model's archive and its header in today's format. Any damage that the block meets is reported as such."""
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -86,7 +90,10 @@ def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]], run
         try:
             header = read_header(archive) if "index.json" in archive.namelist() else {}
             if header.get("format") == FORMAT and header["version"] <= VERSION:
-                return _build(archive, header, kinds, runtime)
+                if header["version"] == 1:
+                    _upgrade_format_1(header)
+                yield archive, header
+                return
         except ScratchError:
             raise
         except DAMAGE as error:
@@ -110,17 +117,55 @@ def _upgrade_format_1(header: dict[str, Any]) -> None:
                 view |= {"projection": None, "thrifty": False}
 
 
-def _build(
-    archive: zipfile.ZipFile, header: dict[str, Any], kinds: Iterable[type[Savable]], runtime: Runtime | None
-) -> Savable:
+def _kind(header: dict[str, Any], kinds: Iterable[type[Savable]]) -> type[Savable]:
     kind = next((kind for kind in kinds if kind._saved_as == header["estimator"]), None)
     if kind is None:
         raise ValueError(f"it names an unknown estimator, {header['estimator']!r}")
-    if header["version"] == 1:
-        _upgrade_format_1(header)
-    model = kind(**{name: _revived(value) for name, value in header["params"].items()})
-    model._shared_runtime = runtime
-    empty = runtime.empty if runtime and runtime.is_short_of_memory else np.empty
-    model._restore(read_state(archive, header["state"], empty))
-    model.metadata_ = header["metadata"]
-    return model
+    return kind
+
+
+def read_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]], runtime: Runtime | None = None) -> Savable:
+    """The model in a file, which must be of one of these ``kinds``. It will work with ``runtime``, if given."""
+    with _opened(path) as (archive, header):
+        model = _kind(header, kinds)(**{name: _revived(value) for name, value in header["params"].items()})
+        model._shared_runtime = runtime
+        model._restore(read_state(archive, header["state"], runtime.empty if runtime else np.empty))
+        model.metadata_ = header["metadata"]
+        return model
+
+
+class Preview(NamedTuple):
+    """What a model that can place new samples expects of them."""
+
+    view_features: list[list[Any] | None]
+    metadata: dict[str, Any]
+    outline: ModelOutline
+
+
+def preview_model(path: str | os.PathLike[str], kinds: Iterable[type[Savable]]) -> Preview:
+    """From the header and the shapes of the arrays alone."""
+    with _opened(path) as (archive, header):
+        if hasattr(_kind(header, kinds), "transform"):
+            state = read_state(archive, header["state"], None)
+            sizes = [member.file_size for member in archive.infolist()]
+            return Preview(list(state["view_features"]), dict(header["metadata"]), _outline(state, sizes))
+    raise ValueError(f"{path} holds a {header['estimator']}, which cannot place new samples")
+
+
+def _view_outline(view: dict[str, Any]) -> ViewOutline:
+    if isinstance(points := view["points"], dict):
+        return ViewOutline(points["$csr"]["data"], False)
+    return ViewOutline(points, view["metric"] != "precomputed")
+
+
+def _outline(state: dict[str, Any], sizes: list[int]) -> ModelOutline:
+    fits = [each["fit"] for each in (state, state.get("refiner")) if each]
+    views = [view for fit in fits for view in fit["views"]]
+    return ModelOutline(
+        list(map(_view_outline, views)),
+        0 if state.get("joining") else len(fits[0]["views"]),
+        sum(view["n_neighbors"] for view in views),
+        max(len(fit["values"]) for fit in fits),
+        _RESTORED_BYTES * len(fits[0]["slots"]) * len(views) + sum(size for size in sizes if size < SMALL),
+        sum(sizes),
+    )

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import lazy_sparse as sparse
 
 SLAB_BYTES = 2**22
 
@@ -20,7 +20,7 @@ class Unread:
         self.shape, self.dtype = shape, np.dtype(dtype)
 
 
-def unread_sparse(shape: tuple[int, ...], n_values: int, dtype: Any) -> sparse.csr_array:
+def unread_sparse(shape: tuple[int, ...], n_values: int, dtype: Any) -> Any:
     """For planning: a sparse matrix that has this many values, but takes no memory for them."""
     kind = index_type(n_values)
     starts: np.ndarray = np.zeros(shape[0] + 1, kind)

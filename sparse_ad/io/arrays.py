@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.errors import require
 from sparse_ad.inputs.staging import Unread, is_lazy, staging_bytes, unread_sparse
@@ -16,6 +15,7 @@ from sparse_ad.io.blocks import BLOCK_BYTES, StoredSparse, transposed
 from sparse_ad.io.location import Location, reading
 from sparse_ad.io.view import TEXT_BYTES, LoadedView, Outline, listing
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import lazy_sparse as sparse
 from sparse_ad.runtime.archive import read_array, read_array_header
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5ad", ".h5mu")

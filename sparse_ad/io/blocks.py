@@ -5,11 +5,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.inputs.rows import BLOCK_VALUES
 from sparse_ad.inputs.staging import index_type, slabs, unread_sparse
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import lazy_sparse as sparse
 
 BLOCK_BYTES = 40 * BLOCK_VALUES  # the most that any function here holds at once, besides a few numbers for each row
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from sparse_ad.runtime import lazy_sparse as sparse
 from sparse_ad.runtime.atomic import atomic_path
 
 INDEX = "index.json"
@@ -72,15 +72,24 @@ def read_array(archive: zipfile.ZipFile, name: str, empty: Callable[..., np.ndar
         return array.T if is_fortran else array
 
 
-def read_state(archive: zipfile.ZipFile, value: Any, empty: Callable[..., np.ndarray] = np.empty) -> Any:
-    """Decode the header's "state", into arrays from ``empty``. The zip's checksums catch damage."""
+def _stand_in(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        shape, _, dtype = read_array_header(member)
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def read_state(archive: zipfile.ZipFile, value: Any, empty: Callable[..., np.ndarray] | None = np.empty) -> Any:
+    """Decode the header's "state", into arrays from ``empty``. The zip's checksums catch damage.
+
+    Without ``empty`` no values are read: each array is zeros that take no memory, and a sparse one its three parts.
+    """
     if isinstance(value, list):
         return [read_state(archive, item, empty) for item in value]
     if not isinstance(value, dict):
         return value
     if "$array" in value:
-        return read_array(archive, value["$array"], empty)
-    if "$csr" in value:
+        return read_array(archive, value["$array"], empty) if empty else _stand_in(archive, value["$array"])
+    if "$csr" in value and empty:
         parts = read_state(archive, value["$csr"], empty)
         matrix = sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), tuple(parts["shape"]))
         matrix.check_format(full_check=True)

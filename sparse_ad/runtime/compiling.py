@@ -21,10 +21,13 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
+from sparse_ad.runtime.limits import memory_in_use
+
 Result = TypeVar("Result")
 IS_INTERPRETED: bool = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 _njit: Any = partial(numba.jit, nopython=True, error_model="numpy", no_cfunc_wrapper=True)
 _LAYOUT_FLAGS = 0x503  # of an array: C-contiguous, Fortran-contiguous, aligned and writable
+_ALL_KERNELS, _ONE_MORE_KERNEL = 110 * 2**20, 25 * 2**20  # bytes that compiling takes, and mostly keeps
 
 
 @cache
@@ -100,17 +103,18 @@ class CompiledKernel:
         if (kinds := _kind(arguments)) not in self._compiled:
             with _compiling:  # or each thread would compile it
                 if kinds not in self._compiled:
+                    before = memory_in_use()
                     self._compiled[kinds] = self._compile(arguments)
+                    _taken.append(max(0, memory_in_use() - before))
         return self._compiled[kinds](*arguments)
 
-    @property
-    def is_loaded(self) -> bool:
-        return IS_INTERPRETED or bool(self._compiled)
 
-    @property
-    def is_cached(self) -> bool:
-        """Whether any process has compiled this code before."""
-        return any(Path(self._declare("").stats.cache_path).glob(f"*{self._name}*.nbc"))
+def compiler_bytes() -> int:
+    """The memory that compiling may yet take.
+
+    The cache is not counted on: only the data tells which kernels a job will call, and with which types.
+    """
+    return 0 if IS_INTERPRETED else max(_ALL_KERNELS - sum(_taken), _ONE_MORE_KERNEL)
 
 
 def kernel(function: Callable[..., Any]) -> CompiledKernel:
@@ -131,6 +135,6 @@ def _new_lock() -> None:
     _compiling = threading.Lock()
 
 
-_compiling = threading.Lock()
+_compiling, _taken = threading.Lock(), list[int]()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)  # the thread that held it does not live on in the child
