@@ -67,10 +67,11 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def kernel_bars(barrier: Barrier | None) -> tuple[np.ndarray, np.ndarray, int]:
-    """A barrier as kernels take it: a window of -1 spares them the look-ups."""
+def kernel_bars(barrier: Barrier | None, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, int]:
+    """A barrier as kernels take it, in the order of ``rows`` if given. A window of -1 spares them the look-ups."""
     if barrier is None or barrier.bars_only_self:
         return read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.int32)), -1
+    barrier = barrier if rows is None else barrier.take(rows)
     return read_only(barrier.positions), read_only(barrier.groups), barrier.window
 
 

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+from numpy import ndarray as Array
 
 from sparse_ad.neighbors import _tree_kernels as kernels
 from sparse_ad.neighbors._tree_kernels import TILE
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
-from sparse_ad.neighbors.tree_building import batch_bounds, build_tree, leaf_batches
+from sparse_ad.neighbors.tree_building import batch_bounds, build_tree, leaf_batches, slots_and_homes
 from sparse_ad.runtime import Runtime
 
 TARGET_RECALL = 0.975
@@ -29,17 +30,15 @@ def needed_recall(pairs_per_row: float, free_pairs: float) -> float:
 class TreeIndex:
     """Search among C-contiguous float32 ``points``. A thrifty search gives up recall as its cost rises."""
 
-    def __init__(self, points: np.ndarray, seed: int, runtime: Runtime, is_thrifty: bool = False) -> None:
+    def __init__(self, points: Array, seed: int, runtime: Runtime, is_thrifty: bool = False) -> None:
         self.is_thrifty = is_thrifty
         self.points, self.seed, self.runtime = read_only(points), seed, runtime
         self.tree = build_tree(self.points, seed, runtime)
         self._query_efforts: dict[int, float] = {}
 
     @cached_property
-    def _rows_and_homes(self) -> tuple[np.ndarray, np.ndarray]:
-        members, leaf_tiles = self.tree.members, self.tree.leaf_tiles
-        homes = np.repeat(np.arange(len(leaf_tiles) - 1, dtype=np.int32), np.diff(leaf_tiles) * TILE)
-        return members[members >= 0], homes[members >= 0]
+    def _slots_and_homes(self) -> tuple[Array, Array]:
+        return slots_and_homes(self.tree, 0, len(self.tree.leaf_tiles) - 1)
 
     def effort(self, k: int, barrier: Barrier, exact_rows: int = EXACT_ROWS, free: float = FREE_PAIRS) -> float:
         """The least reach at which a sample of rows gets enough of its exact neighbours.
@@ -50,10 +49,10 @@ class TreeIndex:
         if n <= exact_rows or width <= EXACT_FEATURES:
             return 1.0
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
-        rows, homes = (array[probes] for array in self._rows_and_homes)
-        bars = (*kernel_bars(barrier), rows)
+        own_slots, homes = (array[probes] for array in self._slots_and_homes)
+        rows, bars = self.tree.members[own_slots], (*kernel_bars(barrier, self.tree.members), own_slots)
 
-        def probe(reach: float) -> tuple[np.ndarray, float]:
+        def probe(reach: float) -> tuple[Array, float]:
             found, slots = Graph.empty(PROBES, k, Runtime(1)), np.arange(PROBES, dtype=np.int32)
 
             def run(part: slice) -> int:
@@ -77,16 +76,18 @@ class TreeIndex:
     def graph(self, k: int, barrier: Barrier) -> Graph:
         return self.graph_at(self.effort(k, barrier), k, barrier)
 
-    def graph_at(self, reach: float, k: int, barrier: Barrier, asked: np.ndarray | None = None) -> Graph:
+    def graph_at(self, reach: float, k: int, barrier: Barrier, asked: Array | None = None) -> Graph:
         """The graph, in which only the rows that the mask ``asked`` marks are filled in, if there is one."""
-        rows, homes = self._rows_and_homes
+        (slots, homes), tree = self._slots_and_homes, self.tree
+        rows = tree.members[slots]
         if asked is not None:
-            return self._search(self.points, rows[asked[rows]], homes[asked[rows]], k, barrier, reach)
-        if self.runtime.scheduler is not None:
+            slots, homes, rows = (array[asked[rows]] for array in (slots, homes, rows))
+        elif self.runtime.scheduler is not None:
             from sparse_ad.neighbors.remote import search_on_workers
 
-            return search_on_workers(self.tree, len(rows), k, barrier, reach, self.runtime)._replace(locality=rows)
-        return self._search(self.points, rows, homes, k, barrier, reach)._replace(locality=rows)
+            return search_on_workers(tree, len(rows), k, barrier, reach, self.runtime)._replace(locality=rows)
+        batches, bars = np.unique(np.searchsorted(homes, leaf_batches(tree, k))), kernel_bars(barrier, tree.members)
+        return self._search(self.points, rows, homes, batches, k, (*bars, slots), reach)
 
     def _query_effort(self, k: int) -> float:
         if k not in self._query_efforts:
@@ -96,20 +97,19 @@ class TreeIndex:
             self._query_efforts[k] = self.effort(k, Barrier.among(np.arange(n)), exact_rows)
         return self._query_efforts[k]
 
-    def query(self, points: np.ndarray, k: int, reach: float | None = None) -> Graph:
+    def query(self, points: Array, k: int, reach: float | None = None) -> Graph:
         points, homes, tree = read_only(points), np.empty(len(points), np.int32), self.tree
         self.runtime.blocks(
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192
         )
         rows = np.argsort(homes, kind="stable").astype(np.int32)
-        return self._search(points, rows, homes[rows], k, None, reach or self._query_effort(k))._replace(locality=rows)
+        homes, bars = homes[rows], (*kernel_bars(None), rows[:0])
+        return self._search(points, rows, homes, batch_bounds(homes), k, bars, reach or self._query_effort(k))
 
     def _search(
-        self, points: np.ndarray, rows: np.ndarray, homes: np.ndarray, k: int, barrier: Barrier | None, reach: float
+        self, points: Array, rows: Array, homes: Array, batches: Array, k: int, bars: tuple, reach: float
     ) -> Graph:
-        found = Graph.empty(len(points), k, self.runtime)
-        batches = np.unique(np.searchsorted(homes, leaf_batches(self.tree))) if barrier else batch_bounds(homes)
-        bars = (*kernel_bars(barrier), rows if barrier else rows[:0])
+        found = Graph.empty(len(points), k, self.runtime)._replace(locality=rows)
 
         def run(part: slice) -> None:
             out = found.indices, found.distances, rows

@@ -10,7 +10,7 @@ from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime import Runtime
 
 BATCH = 256  # most new rows that walk the tree together
-BATCH_VALUES, FEWEST_BATCHES = 2**16, 32  # the tree's own rows go in batches that fit a core's cache
+BATCH_VALUES, FEWEST_BATCHES = 2**19, 32  # the tree's own rows go in batches with about so many features and results
 
 
 class Tree(NamedTuple):
@@ -78,13 +78,20 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
     return Tree._make([*arrays, len(level_centres)])
 
 
+def slots_and_homes(tree: Tree, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slots in use in some leaves, and the leaf of each."""
+    bounds = tree.leaf_tiles[first : stop + 1] * TILE
+    used = np.flatnonzero(tree.members[bounds[0] : bounds[-1]] >= 0).astype(np.int32)
+    return used + np.int32(bounds[0]), np.repeat(np.arange(first, stop, dtype=np.int32), np.diff(bounds))[used]
+
+
 def batch_bounds(homes: np.ndarray) -> np.ndarray:
     """Cut queries, sorted by home leaf, wherever the home changes or a batch is full."""
     return np.union1d(np.flatnonzero(np.diff(homes)) + 1, np.r_[np.arange(0, len(homes), BATCH), len(homes)])
 
 
-def leaf_batches(tree: Tree) -> np.ndarray:
+def leaf_batches(tree: Tree, k: int) -> np.ndarray:
     """The first leaf of each batch of the tree's own rows, and the end. Many rows then share each tile that is read."""
     n_tiles, width, _ = tree.tiles.shape
-    size = max(1, min(max(BATCH, BATCH_VALUES // max(width, 32)) // TILE, n_tiles // FEWEST_BATCHES))
+    size = max(1, min(max(BATCH, BATCH_VALUES // (max(width, 32) + 2 * k)) // TILE, n_tiles // FEWEST_BATCHES))
     return np.r_[np.flatnonzero(np.diff(tree.leaf_tiles[:-1] // size, prepend=-1)), len(tree.leaf_tiles) - 1]

@@ -111,6 +111,11 @@ def subtract(_: Any, a: Any, b: Any) -> Any:
     return a(a, b), lambda context, builder, signature, arguments: builder.fsub(*arguments)
 
 
+@_intrinsic(np.bitwise_or)
+def bitwise_or(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), lambda context, builder, signature, arguments: builder.or_(*arguments)
+
+
 @_intrinsic(lambda a, b, c: a * b + c)
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, fused where the processor can."""
@@ -142,7 +147,8 @@ def _lane_bits(a: Vector, b: Vector, compare: Callable[..., Any]) -> Any:
 @_intrinsic(lambda a, b: int((a < b) @ 2 ** np.arange(len(a))))
 def less_bits(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where lane i of ``a`` is below that of ``b``."""
-    return _lane_bits(a, b, lambda builder, *lanes: builder.fcmp_ordered("<", *lanes))
+    compare = "icmp_signed" if isinstance(a.dtype, types.Integer) else "fcmp_ordered"
+    return _lane_bits(a, b, lambda builder, *lanes: getattr(builder, compare)("<", *lanes))
 
 
 @_intrinsic(lambda a, b: int((a == b) @ 2 ** np.arange(len(a))))
@@ -164,9 +170,23 @@ def least_lane(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
-@_intrinsic(lambda bits: int(bits & -bits).bit_length() - 1)
+@_intrinsic(lambda vector, first: np.r_[first[:1], vector[:-1]])
+def shifted(_: Any, vector: Any, first: Any) -> Any:
+    """Each lane moved up by one, behind lane 0 of ``first``."""
+    lanes = ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), [vector.lanes, *range(vector.lanes - 1)])
+    return vector(vector, first), lambda context, builder, _, arguments: builder.shuffle_vector(*arguments, lanes)
+
+
+@_intrinsic(lambda vector: vector[-1])
+def last_lane(_: Any, vector: Any) -> Any:
+    last = ir.IntType(32)(vector.lanes - 1)
+    return vector.dtype(vector), lambda context, builder, _, arguments: builder.extract_element(arguments[0], last)
+
+
+@_intrinsic(lambda bits: (int(bits) & -int(bits) or 2**64).bit_length() - 1)
 def lowest_bit(_: Any, bits: Any) -> Any:
-    return bits(bits), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(1))
+    """The place of the lowest bit that is set; 64 if none is."""
+    return bits(bits), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))
 
 
 @_intrinsic(lambda array, offset: None)
