@@ -44,9 +44,9 @@ def _find_one_way_edges(indices: Array, weights: Array, rows: Array, reconcile: 
                     prefetch(indices, ahead + line)
                     prefetch(weights, ahead + line)
         for slot in range(k):
-            other = indices[row, slot]
+            other = indices[np.uint32(row), slot]
             back = _slot_of(row, indices, other) if other >= 0 else k
-            one_way[row, slot] = (other >= 0) & (back >= k)
+            one_way[np.uint32(row), slot] = (other >= 0) & (back >= k)
             if reconcile and back < k:
                 weights[row, slot] = max(weights[row, slot], weights[other, back])
 
@@ -56,16 +56,16 @@ def _send(lists: tuple, bits: int, cursor: Array, mail: tuple, fill: bool, start
     """Count or write the one-way edges of some rows; ``cursor`` has a place for each receiving block."""
     indices, weights, one_way = lists
     receivers, senders, values = mail
-    slots = np.empty(indices.shape[1], np.int64)
-    for row in range(start, stop):
-        count = 0
+    slots = np.empty(indices.shape[1], np.uint32)
+    for row in range(np.uint64(start), np.uint64(stop)):
+        count = np.uint64(0)
         for slot in range(indices.shape[1]):  # a branch here would be mispredicted time and again
             slots[count] = slot
-            count += one_way[row, slot]
+            count += np.uint64(one_way[row, slot])
         for at in range(count):
-            other = indices[row, slots[at]]
-            place = cursor[other >> bits]
-            cursor[other >> bits] = place + 1
+            other = np.uint32(indices[row, slots[at]])
+            place = np.uint64(cursor[np.uint32(other >> bits)])
+            cursor[np.uint32(other >> bits)] = place + np.uint64(1)
             if fill:
                 receivers[place], senders[place], values[place] = other, row, weights[row, slots[at]]
 

@@ -1,6 +1,8 @@
 """One view's random walk, ``P = D⁻¹ W``: the transpose of the paper's K, eq. (22)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy import ndarray as Array
@@ -12,6 +14,7 @@ from sparse_ad.runtime.compiling import helper, kernel
 from sparse_ad.runtime.simd import (
     LANES,
     WIDE,
+    edges_of,
     load,
     load_like,
     load_wide,
@@ -82,7 +85,7 @@ def _sum_rows(csr: tuple, x: Array, out: Array, start: int, stop: int) -> None:
     indptr, indices, weights = csr
     for row in range(start, stop):
         total = 0.0
-        for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+        for at in edges_of(indptr, row):
             total += weights[at] * x[np.uint64(indices[at])]
         out[row] = total
 
@@ -95,15 +98,15 @@ def _take_rows(csr: tuple, rows: Array, names: Array, target: tuple, fill: bool,
     for row in range(start, stop):
         ahead = indptr[rows[min(row + 8, stop - 1)]]
         prefetch(indptr, np.int64(rows[min(row + 16, stop - 1)]))
-        for line in (0, 16):
+        for line in (0, 16, 28):
             prefetch(indices, ahead + line)
             prefetch(weights, ahead + line)
         place = new_indptr[row] if fill else 0
-        for at in range(indptr[rows[row]], indptr[rows[row] + 1]):
-            name = names[indices[at]]
+        for at in edges_of(indptr, rows[row]):
+            name = names[np.uint32(indices[at])]
             if name >= 0:
                 if fill:
-                    new_indices[place], new_weights[place] = name, weights[at]
+                    new_indices[np.uint64(place)], new_weights[np.uint64(place)] = name, weights[at]
                 place += 1
         if not fill:
             new_indptr[row + 1] = place
@@ -113,8 +116,30 @@ def _take_rows(csr: tuple, rows: Array, names: Array, target: tuple, fill: bool,
 def _scale_edges(csr: tuple, factor: Array, start: int, stop: int) -> None:
     indptr, indices, weights = csr
     for row in range(start, stop):
-        for at in range(indptr[row], indptr[row + 1]):
+        for at in edges_of(indptr, row):
             weights[at] *= factor[row] * factor[indices[at]]
+
+
+@kernel
+def _add_rows(csr: tuple, extra: tuple, target: tuple, fill: bool, start: int, stop: int) -> None:
+    """Count (into ``indptr[1:]``) or write the edges of a sum of two matrices, of which ``extra`` has few."""
+    indptr, indices, weights = csr
+    new_indptr, new_indices, new_weights = target
+    for row in range(start, stop):
+        first, length = np.uint64(indptr[row]), np.uint64(indptr[row + 1] - indptr[row])
+        place, count = np.uint64(new_indptr[row] if fill else 0), length
+        for at in range(length if fill else np.uint64(0)):
+            new_indices[place + at], new_weights[place + at] = indices[first + at], weights[first + at]
+        for added in edges_of(extra[0], row):
+            name, twin = extra[1][added], count
+            for at in range(length):
+                twin = at if indices[first + at] == name else twin
+            if fill:
+                before = new_weights[place + twin] if twin < count else np.float32(0)
+                new_indices[place + twin], new_weights[place + twin] = name, before + extra[2][added]
+            count += np.uint64(twin == count)
+        if not fill:
+            new_indptr[row + 1] = count
 
 
 def scale_rows(x: Array, scale: Array, out: Array, runtime: Runtime) -> Array:
@@ -205,30 +230,27 @@ class Walk:
 
     def plus(self, edges: sparse.csr_array, runtime: Runtime) -> "Walk":
         """The walk with these symmetric affinities added."""
-        total = self.affinities() + edges
-        indices, weights = empty_edges(total.nnz, runtime)
-        indices[:], weights[:] = total.indices, total.data
-        return Walk.from_csr((total.indptr.astype(np.int64), indices, weights), runtime)
+        edges.sum_duplicates()
+        edges.eliminate_zeros()
+        extra = edges.indptr.astype(np.int64), edges.indices.astype(np.int32), edges.data.astype(np.float32)
+        return Walk.from_csr(self._rewritten(partial(_add_rows, self.csr, extra), self.n, None, runtime), runtime)
+
+    def _rewritten(self, write: Callable[..., None], n: int, lengths: Array | None, runtime: Runtime) -> tuple:
+        """The CSR arrays whose rows ``write`` counts, unless their ``lengths`` are known, and then fills."""
+        indptr = np.zeros(n + 1, np.int64)
+        if lengths is None:
+            empty = indptr, np.empty(0, np.int32), np.empty(0, np.float32)
+            runtime.blocks(lambda part: write(empty, False, part.start, part.stop), n, BLOCK_ROWS)
+        np.cumsum(indptr[1:] if lengths is None else lengths, out=indptr[1:])
+        csr = (indptr, *empty_edges(indptr[-1], runtime))
+        runtime.blocks(lambda part: write(csr, True, part.start, part.stop), n, BLOCK_ROWS)
+        return csr
 
     def take(self, rows: Array, runtime: Runtime) -> "Walk":
         """The walk among ``rows``, in their order."""
         rows, names = rows.astype(np.int32), np.full(self.n, -1, np.int32)
         names[rows] = np.arange(len(rows))
-        indptr = np.zeros(len(rows) + 1, np.int64)
-
-        def visit(target: tuple, fill: bool) -> None:
-            runtime.blocks(
-                lambda part: _take_rows(self.csr, rows, names, target, fill, part.start, part.stop),
-                len(rows),
-                BLOCK_ROWS,
-            )
-
         is_permutation = len(rows) == self.n
-        if is_permutation:
-            indptr[1:] = np.diff(self.indptr)[rows]
-        else:
-            visit((indptr, self.indices[:0], self.weights[:0]), False)
-        np.cumsum(indptr, out=indptr)
-        csr = (indptr, *empty_edges(indptr[-1], runtime))
-        visit(csr, True)
+        lengths = np.diff(self.indptr)[rows] if is_permutation else None
+        csr = self._rewritten(partial(_take_rows, self.csr, rows, names), len(rows), lengths, runtime)
         return Walk(*csr, self.degree[rows]) if is_permutation else Walk.from_csr(csr, runtime)

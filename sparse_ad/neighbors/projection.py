@@ -8,37 +8,43 @@ from scipy import sparse
 
 from sparse_ad.inputs.rows import read_rows
 from sparse_ad.neighbors.graph import read_only
-from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, prefetch, splat_wide, store
+from sparse_ad.runtime.compiling import helper, kernel
+from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, prefetch, splat_like, splat_wide, store
 
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
+ROWS = 8  # projected side by side
+
+
+@helper
+def _add_product(value: float, lanes: Array, total: Array) -> Array:
+    return multiply_add(splat_like(value, lanes), lanes, total)
 
 
 @kernel
 def _project(data: Array, chosen: Array, shift: Array, factor: Array, matrix: Array, out: Array) -> None:
     """``((data[chosen] - shift) * factor) @ matrix``, in one order of summation, which BLAS does not promise."""
     n, width, columns = len(chosen), data.shape[1], matrix.shape[1]
-    rows, sums = np.empty((4, width), np.float32), np.empty((4, columns), np.float32)
-    for first in range(0, n, 4):
-        for slot in range(4):
-            row, ahead = np.uint64(chosen[min(first + slot, n - 1)]), chosen[min(first + slot + 8, n - 1)] * width
-            for feature in range(0, width, 16):
-                prefetch(data, ahead + feature)
+    rows, sums = np.empty((ROWS, width), np.float32), np.empty((ROWS, columns), np.float32)
+    for first in range(0, n, ROWS):
+        for slot in range(ROWS):
+            row = np.uint64(chosen[min(first + slot, n - 1)])
             for feature in range(width):
                 rows[slot, feature] = min(
                     max((data[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
                 )
         for column in range(0, columns, WIDE):
-            a = b = c = d = splat_wide(0, sums)
+            a = b = c = d = e = f = g = h = splat_wide(0, sums)
             for feature in range(width):
-                lanes = load_wide(matrix, feature * columns + column)
-                a = multiply_add(splat_wide(rows[0, feature], sums), lanes, a)
-                b = multiply_add(splat_wide(rows[1, feature], sums), lanes, b)
-                c = multiply_add(splat_wide(rows[2, feature], sums), lanes, c)
-                d = multiply_add(splat_wide(rows[3, feature], sums), lanes, d)
-            for slot, total in enumerate((a, b, c, d)):
+                # Over sixteen features, this fetches a line of each of the next rows while the sums are busy.
+                prefetch(data, chosen[min(first + ROWS + feature % ROWS, n - 1)] * width + feature)
+                lanes, values = load_wide(matrix, feature * columns + column), rows[:, feature]
+                a, b = _add_product(values[0], lanes, a), _add_product(values[1], lanes, b)
+                c, d = _add_product(values[2], lanes, c), _add_product(values[3], lanes, d)
+                e, f = _add_product(values[4], lanes, e), _add_product(values[5], lanes, f)
+                g, h = _add_product(values[6], lanes, g), _add_product(values[7], lanes, h)
+            for slot, total in enumerate((a, b, c, d, e, f, g, h)):
                 store(sums, slot * columns + column, total)
-        for slot in range(min(4, n - first)):
+        for slot in range(min(ROWS, n - first)):
             for column in range(out.shape[1]):
                 out[first + slot, column] = sums[slot, column]
 

@@ -14,7 +14,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from sparse_ad.runtime.compiling import IS_INTERPRETED
+from sparse_ad.runtime.compiling import IS_INTERPRETED, helper
 
 LANES, WIDE = 8, 16  # a wide vector is one register with AVX-512, and two without
 
@@ -202,3 +202,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [address, word(0), word(3), word(1)])
 
     return types.void(array, offset), generate
+
+
+@helper
+def edges_of(indptr: np.ndarray, row: int) -> range:
+    """The places of a CSR row's entries. Numba tests every signed index for a negative one, so these are unsigned."""
+    return range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))

@@ -4,13 +4,17 @@ Hopping through one view and then another makes aggregates narrow in the common 
 in the private ones, so that the slow eigenvectors are nearly constant on each.
 """
 
+import operator
+from functools import reduce
+
 import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.compiling import helper, kernel
-from sparse_ad.runtime.simd import prefetch
+from sparse_ad.runtime.simd import edges_of, prefetch
 
 STRONG = 0.05  # an edge is followed if it has this share of the heaviest edge at its start
 FREE_SHARE = 0.75  # of a seed's neighbours; stricter seeds give fewer, fuller aggregates
@@ -21,7 +25,7 @@ Csr = tuple[Array, Array, Array]
 def _heaviest(csr: Csr, row: int) -> np.float32:
     indptr, _, weights = csr
     heaviest = np.float32(0)
-    for at in range(indptr[row], indptr[row + 1]):
+    for at in edges_of(indptr, row):
         heaviest = max(heaviest, weights[at])
     return heaviest
 
@@ -33,19 +37,19 @@ def _seed(first: Csr, second: Csr, two_hops: bool, seeds: Array, free_share: flo
         if labels[seed] >= 0:
             continue
         free = 0
-        for at in range(indptr[seed], indptr[seed + 1]):
+        for at in edges_of(indptr, seed):
             free += labels[indices[at]] < 0
         if free < free_share * (indptr[seed + 1] - indptr[seed]):
             continue
         labels[seed], floor = count, STRONG * _heaviest(first, seed)
-        for at in range(indptr[seed], indptr[seed + 1]):
+        for at in edges_of(indptr, seed):
             near = indices[at]
             if weights[at] < floor or 0 <= labels[near] != count:
                 continue
             labels[near] = count
             if two_hops:
                 far_floor = STRONG * _heaviest(second, near)
-                for onward in range(second[0][near], second[0][near + 1]):
+                for onward in edges_of(second[0], near):
                     if labels[second[1][onward]] < 0 and second[2][onward] >= far_floor:
                         labels[second[1][onward]] = count
         count += 1
@@ -60,7 +64,7 @@ def _join(csr: Csr, labels: Array, joined: Array, start: int, stop: int) -> None
         label = labels[row]
         if label < 0:
             best = STRONG * _heaviest(csr, row)
-            for at in range(indptr[row], indptr[row + 1]):
+            for at in edges_of(indptr, row):
                 if weights[at] >= best and labels[indices[at]] >= 0:
                     best, label = weights[at], labels[indices[at]]
         joined[row] = label
@@ -91,29 +95,36 @@ def aggregate(first: Csr, second: Csr | None, runtime: Runtime, seeds: Array | N
 
 
 @kernel
-def _sum_edges(csr: Csr, factor: Array, labels: Array, members: Array, bounds: Array, count: int) -> tuple:
-    """Rows of the summed graph, for the aggregates whose members ``bounds`` delimits."""
-    indptr, indices, weights = csr
-    room = 0
-    for at in range(bounds[0], bounds[-1]):
-        room += indptr[members[at] + 1] - indptr[members[at]]
+def _sum_edges(graphs: tuple, n_graphs: int, labels: Array, members: Array, bounds: Array, count: int) -> tuple:
+    """Rows of the sum of one or two graphs, for the aggregates whose members ``bounds`` delimits."""
+    room, last = 1, len(members) - 1
+    for graph in range(n_graphs):
+        indptr = graphs[graph][0]
+        for at in range(bounds[0], bounds[-1]):
+            room += indptr[members[at] + 1] - indptr[members[at]]
     lengths, columns, sums = np.empty(len(bounds) - 1, np.int64), np.empty(room, np.int32), np.empty(room)
-    slots, used = np.empty(count, np.int64), 0
+    totals, used = np.empty(count), 0
     for label in range(count):
-        slots[label] = -1
+        totals[label] = -1  # until the row at hand reaches it
     for which in range(len(bounds) - 1):
         first = used
-        for member in range(bounds[which], bounds[which + 1]):
-            row, ahead = members[member], indptr[members[min(member + 6, len(members) - 1)]]
-            for line in (0, 16):
-                prefetch(indices, ahead + line)
-                prefetch(weights, ahead + line)
-            for at in range(indptr[row], indptr[row + 1]):
-                label = labels[indices[at]]
-                if slots[label] < first:
-                    slots[label], columns[used], sums[used] = used, label, 0
-                    used += 1
-                sums[slots[label]] += weights[at] * factor[row]
+        for graph in range(n_graphs):
+            indptr, indices, weights, factor = graphs[graph]
+            for member in range(bounds[which], bounds[which + 1]):
+                prefetch(indptr, np.int64(members[min(member + 16, last)]))
+                prefetch(factor, np.int64(members[min(member + 16, last)]))
+                row, ahead = members[member], indptr[members[min(member + 8, last)]]
+                for line in (0, 16, 28):
+                    prefetch(indices, ahead + line)
+                    prefetch(weights, ahead + line)
+                scale = factor[row]
+                for at in edges_of(indptr, row):
+                    label = np.uint32(labels[np.uint32(indices[at])])
+                    total, columns[np.uint64(used)] = totals[label], label
+                    used += total < 0
+                    totals[label] = max(total, 0.0) + weights[at] * scale
+        for at in range(first, used):
+            sums[at], totals[columns[at]] = totals[columns[at]], -1
         lengths[which] = used - first
     return lengths, columns[:used], sums[:used]
 
@@ -137,14 +148,19 @@ def summed_flows(graphs: list[Csr], factors: list[Array], labels: Array, runtime
     members, bounds = members_by_label(labels)
     count = len(bounds) - 1
 
-    def rows(part: slice) -> sparse.csr_array:
-        total = sparse.csr_array((part.stop - part.start, count))
-        for csr, factor in zip(graphs, factors, strict=True):
-            lengths, columns, sums = _sum_edges(csr, factor, labels, members, bounds[part.start : part.stop + 1], count)
-            total += sparse.csr_array((sums, columns, np.r_[0, np.cumsum(lengths)]), total.shape)
-        return total
+    def of_two(weighted: list[tuple]) -> sparse.csr_array:
+        pair = weighted[0], weighted[-1]
+        parts = runtime.blocks(
+            lambda part: _sum_edges(pair, len(weighted), labels, members, bounds[part.start : part.stop + 1], count),
+            count,
+            max(1, count * 2**14 // len(labels)),
+        )
+        lengths, columns, sums = map(np.concatenate, zip(*parts, strict=True))
+        indptr = np.r_[0, np.cumsum(lengths)].astype(np.int32 if len(sums) < 2**31 else np.int64)
+        return sparse.csr_array((sums, columns, indptr), (count, count))
 
-    return sparse.vstack(runtime.blocks(rows, count, max(1, count * 2**15 // len(labels))), format="csr")
+    weighted = [(*map(read_only, csr), read_only(factor)) for csr, factor in zip(graphs, factors, strict=True)]
+    return reduce(operator.add, (of_two(weighted[at : at + 2]) for at in range(0, len(weighted), 2)))
 
 
 def summed_graph(graphs: list[Csr], factors: list[Array], labels: Array, runtime: Runtime) -> sparse.csr_array:

@@ -7,6 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from sparse_ad.operators import Operator
 from sparse_ad.runtime.compiling import kernel
+from sparse_ad.runtime.simd import edges_of
 from sparse_ad.solver.aggregates import summed_flows
 
 LEAK = 0.3  # a set of samples is a piece once less than this share of its steps leaves it
@@ -18,7 +19,7 @@ def _find_partners(csr: tuple, sizes: Array, limit: float, partners: Array, star
     indptr, indices, weights = csr
     for node in range(start, stop):
         total, densest, partner = 0.0, 0.0, node
-        for at in range(indptr[node], indptr[node + 1]):
+        for at in edges_of(indptr, node):
             total += weights[at] * (indices[at] != node)
             if weights[at] > densest * sizes[indices[at]] and indices[at] != node:
                 densest, partner = weights[at] / sizes[indices[at]], indices[at]

@@ -6,7 +6,7 @@ from numpy import ndarray as Array
 from sparse_ad.kernel.walk import BLOCK_ROWS, as_block, scale_rows
 from sparse_ad.operators import Operator
 from sparse_ad.runtime.compiling import kernel
-from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store, subtract
+from sparse_ad.runtime.simd import LANES, edges_of, load, multiply_add, splat, store, subtract
 from sparse_ad.solver.spectrum import Spectrum
 
 NO_GAP = 1e-11  # a gap below this is that of a graph in pieces
@@ -80,7 +80,7 @@ def _local_variation(csr: tuple, x: Array, out: Array, start: int, stop: int) ->
     for row in range(start, stop):
         for column in range(0, width, LANES):
             here, total = load(x, row * width + column), zero
-            for at in range(indptr[row], indptr[row + 1]):
+            for at in edges_of(indptr, row):
                 change = subtract(load(x, indices[at] * width + column), here)
                 total = multiply_add(multiply_add(change, splat(weights[at], x), zero), change, total)
             store(out, (row - start) * width + column, total)
