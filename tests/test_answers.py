@@ -187,6 +187,15 @@ def test_what_a_map_of_several_views_refuses():
     assert_array_equal(DiffusionMap().fit_transform(views[:1]), DiffusionMap().fit_transform(views[0].tolist()))
 
 
+def test_a_fit_that_fails_leaves_the_model_as_it_was():
+    views, _ = datasets.tori(200)
+    model = DiffusionMap().fit(views)
+    placed = model.transform(views)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(views[0] * np.nan)
+    assert_array_equal(model.transform(views), placed)
+
+
 def test_tables_are_matched_by_their_row_names_after_saving_too(tmp_path):
     first, second = (pd.DataFrame(view, [f"r{row}" for row in range(N)]) for view in datasets.tori(N)[0])
     AlternatingDiffusion().fit([first, second := second.sample(frac=1, random_state=0)]).save(tmp_path / "model")

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sparse_ad import AlternatingDiffusion
 from sparse_ad.datasets import loops, tori
 from sparse_ad.kernel.symmetry import symmetric_walk
-from sparse_ad.neighbors import Barrier, Graph, _tree_kernels, build_index, general
+from sparse_ad.neighbors import Barrier, Graph, build_index, general, tree
 from sparse_ad.neighbors.candidates import PrecomputedIndex
 from sparse_ad.neighbors.reduced import ReducedIndex
 from sparse_ad.runtime import Runtime
@@ -45,6 +45,19 @@ def test_small_searches_are_exact(kind, seed):
     assert_allclose(graph.distances, np.take_along_axis(distances, graph.indices, 1), rtol=1e-5)
     assert (np.diff(np.sort(graph.indices)) > 0).all()
     assert_allclose(index.query(form(new), k).distances, np.sort(cdist(new, points, metric))[:, :k], rtol=1e-5)
+
+
+@pytest.mark.parametrize("k", [1, 16, 17, 32, 70])
+@pytest.mark.parametrize("window", [0, 40, 2**40])
+def test_the_tree_is_exact_for_lists_of_any_length(k, window):
+    rng, rows = np.random.default_rng(k), np.arange(700)
+    points = np.cumsum(rng.standard_normal((700, 5)), axis=0).round().astype("f4")
+    distances = np.where(np.abs(rows[:, None] - rows) <= window, np.inf, cdist(points, points))
+    graph = build_index(points, "euclidean", 0, RUNTIME).graph(k, Barrier.among(rows, None, window))
+    assert_allclose(graph.distances, np.sort(distances)[:, :k], rtol=1e-6)
+    listed = np.where(graph.indices < 0, np.inf, np.take_along_axis(distances, graph.indices, 1))
+    assert_allclose(graph.distances, listed, rtol=1e-6)
+    assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in graph.indices)
 
 
 def recall(graph, points, metric="euclidean"):
@@ -94,8 +107,8 @@ def test_wide_points_are_reduced_only_if_that_keeps_their_neighbours(kind):
 
 
 def test_the_work_for_a_row_is_bounded_at_a_high_dimension(monkeypatch):
-    pairs, search = [], _tree_kernels.search
-    monkeypatch.setattr(_tree_kernels, "search", lambda *job: pairs.append(search(*job)) or pairs[-1])
+    pairs, search = [], tree.search
+    monkeypatch.setattr(tree, "search", lambda *job: pairs.append(search(*job)) or pairs[-1])
 
     def work(n):
         pairs.clear()
@@ -159,3 +172,14 @@ def test_the_order_in_which_rows_are_searched_changes_nothing(monkeypatch):
     assert not np.array_equal(ordered._fit.core.rows, plain._fit.core.rows)
     np.testing.assert_allclose(ordered.propagate(range(20)), plain.propagate(range(20)), atol=1e-6)
     np.testing.assert_allclose(ordered.transform(views), ordered.embedding_, atol=1e-6)
+
+
+def test_edges_added_to_a_walk_merge_with_its_own():
+    points = np.random.default_rng(0).random((60, 2), "f4")
+    graph = build_index(points, "euclidean", 0, RUNTIME).graph(9, Barrier.among(np.arange(60)))
+    walk = symmetric_walk(graph, graph.distances, RUNTIME)
+    edges = sparse.csr_array(np.where(cdist(points, points) // 0.1 % 3 == 1, 0.5, 0))
+    total, expected = walk.plus(edges, RUNTIME), (walk.affinities() + edges).toarray()
+    assert_allclose(total.affinities().toarray(), expected, rtol=1e-6)
+    assert_allclose(total.degree, expected.sum(axis=1), rtol=1e-6)
+    assert len(total.indices) == np.count_nonzero(expected) < len(walk.indices) + edges.nnz

@@ -93,6 +93,15 @@ def test_a_failed_cache_write_leaves_no_old_code(edited, tmp_path):
         assert float(finish(start(script, "f4", cwd=tmp_path, NUMBA_CACHE_DIR=None, PYTHONDONTWRITEBYTECODE="1"))) == 4
 
 
+def test_a_kernel_is_compiled_anew_when_a_helper_in_another_file_changes(tmp_path):
+    header = "from sparse_ad.runtime.compiling import helper, kernel\n"
+    (tmp_path / "outer.py").write_text(header + "from inner import part\n@kernel\ndef whole(): return part()", "utf-8")
+    for value in (1, 2):
+        (tmp_path / "inner.py").write_text(header + f"@helper\ndef part(): return {value}", "utf-8")
+        process = start("from outer import whole; print(whole())", cwd=tmp_path, PYTHONDONTWRITEBYTECODE="1")
+        assert int(finish(process)) == value
+
+
 def test_the_kernels_run_as_plain_python():
     code = """
     from scipy.spatial.distance import cdist

@@ -109,9 +109,12 @@ class FittedView:
     whole: Array | None = None  # the points without the learned metric, if that drops much and they take little room
 
     @classmethod
-    def of(cls, view: View, rows: Array, seed: int, runtime: Runtime) -> "FittedView":
+    def of(cls, view: View, rows: Array, seed: int, runtime: Runtime, keeps_whole: bool = False) -> "FittedView":
+        geometry, width, whole = view.geometry, view.data.shape[1], None
         seen = None if (present := view.present[rows]).all() else np.flatnonzero(present)
-        return cls(view.geometry, view.data.shape[1], rows, seed, runtime, view.data, seen)
+        if keeps_whole and geometry.projection and not geometry.stays_sparse and whole_bytes(len(rows), width):
+            whole = geometry.unlearned().points(view.data, rows, runtime, copy=True)
+        return cls(geometry, width, rows, seed, runtime, view.data, seen, whole)
 
     @cached_property
     def points(self) -> Any:
@@ -128,11 +131,6 @@ class FittedView:
             out = self.runtime.empty((len(samples), self.points.shape[1]), np.float32, written_once=True)
             return np.take(self.points, samples, axis=0, out=out, mode="clip")
         return self.geometry.points(self.data, self.rows[samples], self.runtime)
-
-    def keep_whole(self) -> None:
-        """Call it before ``points`` are first needed."""
-        if self.geometry.projection and not self.geometry.stays_sparse and whole_bytes(len(self.rows), self.n_features):
-            self.whole = self.geometry.unlearned().points(self.data, self.rows, self.runtime, copy=True)
 
     def copy_points(self) -> None:
         """Stop depending on the user's array, which may be changed after the fit."""

@@ -111,9 +111,7 @@ def fit_problem(problem: Problem, request: Request) -> Fit:
     sample_of_row[core.rows] = np.arange(len(core.rows))
     others = np.flatnonzero((sample_of_row < 0) & (originals == np.arange(n)))
     sample_of_row[others] = len(core.rows) + np.arange(len(others))
-    fitted_views = [FittedView.of(view, core.rows, settings.seed, runtime) for view in problem.views]
-    for fitted in fitted_views:
-        fitted.keep_whole()
+    fitted_views = [FittedView.of(view, core.rows, settings.seed, runtime, keeps_whole=True) for view in problem.views]
     outside = FirstSteps.none(len(fitted_views), len(core.rows))
     scores = disagreement.scores if disagreement else np.zeros(len(core.rows), np.float32)
     if len(others):

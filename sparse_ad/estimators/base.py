@@ -90,7 +90,15 @@ class Embedder(Savable):
         ), inputs
 
     def _fit_to(self, X: Any, groups: Any) -> Any:
-        """Fit, and return the row names."""
+        """Fit, and return the row names. A fit that fails leaves the model as it was."""
+        before = vars(self).copy()
+        try:
+            return self._fit_anew(X, groups)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _fit_anew(self, X: Any, groups: Any) -> Any:
         count, spare = self._counts()
         with serial_blas:
             problem, inputs = self._pose(X, groups)

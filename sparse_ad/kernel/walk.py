@@ -27,6 +27,7 @@ from sparse_ad.runtime.simd import (
 )
 
 BLOCK_ROWS = 16384
+Csr = tuple[Array, Array, Array]
 
 
 @helper
@@ -133,7 +134,7 @@ def _add_rows(csr: tuple, extra: tuple, target: tuple, fill: bool, start: int, s
         for added in edges_of(extra[0], row):
             name, twin = extra[1][added], count
             for at in range(length):
-                twin = at if indices[first + at] == name else twin
+                twin = np.uint64(at) if indices[first + at] == name else twin
             if fill:
                 before = new_weights[place + twin] if twin < count else np.float32(0)
                 new_indices[place + twin], new_weights[place + twin] = name, before + extra[2][added]
@@ -151,6 +152,18 @@ def scale_rows(x: Array, scale: Array, out: Array, runtime: Runtime) -> Array:
 
 def empty_edges(count: int, runtime: Runtime) -> tuple[Array, Array]:
     return runtime.empty(count, np.int32, written_once=True), runtime.empty(count, np.float32, written_once=True)
+
+
+def _written(write: Callable[..., None], n: int, lengths: Array | None, runtime: Runtime) -> Csr:
+    """The CSR arrays whose rows ``write`` counts, unless their ``lengths`` are known, and then fills."""
+    indptr = np.zeros(n + 1, np.int64)
+    if lengths is None:
+        empty = indptr, np.empty(0, np.int32), np.empty(0, np.float32)
+        runtime.blocks(lambda part: write(empty, False, part.start, part.stop), n, BLOCK_ROWS)
+    np.cumsum(indptr[1:] if lengths is None else lengths, out=indptr[1:])
+    csr = (indptr, *empty_edges(indptr[-1], runtime))
+    runtime.blocks(lambda part: write(csr, True, part.start, part.stop), n, BLOCK_ROWS)
+    return csr
 
 
 def as_block(values: Array, dtype: DTypeLike, runtime: Runtime) -> Array:
@@ -175,7 +188,7 @@ class Walk:
     degree: Array  # float64 row sums, so that rows of P sum to one in either precision
 
     @classmethod
-    def from_csr(cls, csr: tuple[Array, Array, Array], runtime: Runtime) -> "Walk":
+    def from_csr(cls, csr: Csr, runtime: Runtime) -> "Walk":
         walk = cls(*csr, np.ones(len(csr[0]) - 1))
         walk.degree = walk.sums(walk.degree, runtime)
         return walk
@@ -185,7 +198,7 @@ class Walk:
         return len(self.degree)
 
     @property
-    def csr(self) -> tuple[Array, Array, Array]:
+    def csr(self) -> Csr:
         return self.indptr, self.indices, self.weights
 
     def affinities(self) -> sparse.csr_array:
@@ -220,7 +233,7 @@ class Walk:
         _multiply(self._rows(part), block, 1 / self.degree[part], 1.0, False, out)
         return out
 
-    def _rows(self, part: slice) -> tuple[Array, Array, Array]:
+    def _rows(self, part: slice) -> Csr:
         return self.indptr[part.start : part.stop + 1], self.indices, self.weights
 
     def scale_edges(self, factor: Array, runtime: Runtime) -> None:
@@ -233,18 +246,7 @@ class Walk:
         edges.sum_duplicates()
         edges.eliminate_zeros()
         extra = edges.indptr.astype(np.int64), edges.indices.astype(np.int32), edges.data.astype(np.float32)
-        return Walk.from_csr(self._rewritten(partial(_add_rows, self.csr, extra), self.n, None, runtime), runtime)
-
-    def _rewritten(self, write: Callable[..., None], n: int, lengths: Array | None, runtime: Runtime) -> tuple:
-        """The CSR arrays whose rows ``write`` counts, unless their ``lengths`` are known, and then fills."""
-        indptr = np.zeros(n + 1, np.int64)
-        if lengths is None:
-            empty = indptr, np.empty(0, np.int32), np.empty(0, np.float32)
-            runtime.blocks(lambda part: write(empty, False, part.start, part.stop), n, BLOCK_ROWS)
-        np.cumsum(indptr[1:] if lengths is None else lengths, out=indptr[1:])
-        csr = (indptr, *empty_edges(indptr[-1], runtime))
-        runtime.blocks(lambda part: write(csr, True, part.start, part.stop), n, BLOCK_ROWS)
-        return csr
+        return Walk.from_csr(_written(partial(_add_rows, self.csr, extra), self.n, None, runtime), runtime)
 
     def take(self, rows: Array, runtime: Runtime) -> "Walk":
         """The walk among ``rows``, in their order."""
@@ -252,5 +254,5 @@ class Walk:
         names[rows] = np.arange(len(rows))
         is_permutation = len(rows) == self.n
         lengths = np.diff(self.indptr)[rows] if is_permutation else None
-        csr = self._rewritten(partial(_take_rows, self.csr, rows, names), len(rows), lengths, runtime)
+        csr = _written(partial(_take_rows, self.csr, rows, names), len(rows), lengths, runtime)
         return Walk(*csr, self.degree[rows]) if is_permutation else Walk.from_csr(csr, runtime)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sparse_ad.neighbors import _tree_kernels as kernels
-from sparse_ad.neighbors._tree_kernels import TILE
+from sparse_ad.neighbors._tiles import TILE
+from sparse_ad.neighbors._tree_search import search
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
 from sparse_ad.neighbors.tree_building import Tree, leaf_batches, slots_and_homes
 from sparse_ad.runtime import Runtime
@@ -21,7 +21,7 @@ def _search_leaves(cuts: np.ndarray, shared: list[SharedArray], depth: int, wind
     points = np.ascontiguousarray(tree.tiles[first:stop].transpose(0, 2, 1)).reshape((stop - first) * TILE, -1)
     found, rows = Graph.empty(len(slots), k, Runtime(1)), slots - np.int32(first * TILE)
     out, bars = (found.indices, found.distances, np.arange(len(slots), dtype=np.int32)), (positions, groups, window)
-    kernels.search(read_only(points), rows, homes, np.searchsorted(homes, cuts), (*tree,), (*bars, slots), reach, out)
+    search((read_only(points), rows, homes, slots), np.searchsorted(homes, cuts), (*tree,), bars, reach, out)
     return tree.members[slots], found
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.neighbors import _tree_kernels as kernels
-from sparse_ad.neighbors._tree_kernels import TILE
+from sparse_ad.neighbors._tree_search import search
 from sparse_ad.neighbors.graph import Barrier, Graph, kernel_bars, read_only
 from sparse_ad.neighbors.tree_building import batch_bounds, build_tree, leaf_batches, slots_and_homes
 from sparse_ad.runtime import Runtime
@@ -50,14 +50,15 @@ class TreeIndex:
             return 1.0
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
         own_slots, homes = (array[probes] for array in self._slots_and_homes)
-        rows, bars = self.tree.members[own_slots], (*kernel_bars(barrier, self.tree.members), own_slots)
+        queries = self.points, self.tree.members[own_slots], homes, own_slots
+        bars = kernel_bars(barrier, self.tree.members)
 
         def probe(reach: float) -> tuple[Array, float]:
             found, slots = Graph.empty(PROBES, k, Runtime(1)), np.arange(PROBES, dtype=np.int32)
 
             def run(part: slice) -> int:
                 batch, out = np.array([part.start, part.stop]), (found.indices, found.distances, slots)
-                return kernels.search(self.points, rows, homes, batch, (*self.tree,), bars, reach, out)
+                return search(queries, batch, (*self.tree,), bars, reach, out)
 
             return found.distances, sum(self.runtime.blocks(run, PROBES, PROBES // 4)) / PROBES
 
@@ -87,7 +88,7 @@ class TreeIndex:
 
             return search_on_workers(tree, len(rows), k, barrier, reach, self.runtime)._replace(locality=rows)
         batches, bars = np.unique(np.searchsorted(homes, leaf_batches(tree, k))), kernel_bars(barrier, tree.members)
-        return self._search(self.points, rows, homes, batches, k, (*bars, slots), reach)
+        return self._search((self.points, rows, homes, slots), batches, k, bars, reach)
 
     def _query_effort(self, k: int) -> float:
         if k not in self._query_efforts:
@@ -103,17 +104,16 @@ class TreeIndex:
             lambda part: kernels.find_leaves(points[part], tree.centres, tree.children, homes[part]), len(homes), 8192
         )
         rows = np.argsort(homes, kind="stable").astype(np.int32)
-        homes, bars = homes[rows], (*kernel_bars(None), rows[:0])
-        return self._search(points, rows, homes, batch_bounds(homes), k, bars, reach or self._query_effort(k))
+        queries, reach = (points, rows, homes[rows], rows[:0]), reach or self._query_effort(k)
+        return self._search(queries, batch_bounds(homes[rows]), k, kernel_bars(None), reach)
 
-    def _search(
-        self, points: Array, rows: Array, homes: Array, batches: Array, k: int, bars: tuple, reach: float
-    ) -> Graph:
+    def _search(self, queries: tuple, batches: Array, k: int, bars: tuple, reach: float) -> Graph:
+        points, rows = queries[:2]
         found = Graph.empty(len(points), k, self.runtime)._replace(locality=rows)
 
         def run(part: slice) -> None:
             out = found.indices, found.distances, rows
-            kernels.search(points, rows, homes, batches[part.start : part.stop + 1], (*self.tree,), bars, reach, out)
+            search(queries, batches[part.start : part.stop + 1], (*self.tree,), bars, reach, out)
 
         self.runtime.blocks(run, len(batches) - 1, min(128, len(batches) // 64 + 1), "neighbours")
         return found

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparse_ad.neighbors import _tree_kernels as kernels
-from sparse_ad.neighbors._tree_kernels import TILE
+from sparse_ad.neighbors._tiles import TILE
 from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime import Runtime
 

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+from numba.extending import is_jitted
 
 from sparse_ad.runtime.limits import memory_in_use
 
@@ -54,9 +55,9 @@ def _digest(*parts: Any) -> str:
 
 
 @cache
-def _code_digest(file: str) -> str:
+def _code_digest(files: frozenset[str]) -> str:
     """Of all that decides a kernel's machine code, but for its argument types."""
-    sources = [Path(name).read_bytes() for name in (file, __file__, Path(__file__).with_name("simd.py"))]
+    sources = [Path(name).read_bytes() for name in sorted({*files, __file__, str(Path(__file__).with_name("simd.py"))})]
     options = sorted(item for item in os.environ.items() if item[0].startswith(("NUMBA_CPU", "NUMBA_BOUNDS")))
     return _digest(sources, options, numba.__version__, llvm.get_host_cpu_name())
 
@@ -82,7 +83,9 @@ class CompiledKernel:
 
     @cached_property
     def _name(self) -> str:
-        return f"{self._function.__name__}_{_code_digest(self._function.__code__.co_filename)}"
+        helpers = [value.py_func for value in self._function.__globals__.values() if is_jitted(value)]
+        files = frozenset(function.__code__.co_filename for function in (self._function, *helpers))
+        return f"{self._function.__name__}_{_code_digest(files)}"
 
     def _declare(self, suffix: str) -> Any:
         named = FunctionType(self._function.__code__, self._function.__globals__)
@@ -125,7 +128,7 @@ def kernel(function: Callable[..., Any]) -> CompiledKernel:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It allocates nothing, so it skips reference counts.
 
-    Keep it in its callers' file: the cache misses edits to other files.
+    The cache notices an edit only if the kernel's own file defines or imports some helper of the edited file.
     """
     return _njit(no_cpython_wrapper=True, _nrt=False, forceinline=True)(function)
 

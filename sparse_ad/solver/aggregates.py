@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy import sparse
 
+from sparse_ad.kernel.walk import Csr
 from sparse_ad.neighbors.graph import read_only
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.compiling import helper, kernel
@@ -18,7 +19,6 @@ from sparse_ad.runtime.simd import edges_of, prefetch
 
 STRONG = 0.05  # an edge is followed if it has this share of the heaviest edge at its start
 FREE_SHARE = 0.75  # of a seed's neighbours; stricter seeds give fewer, fuller aggregates
-Csr = tuple[Array, Array, Array]
 
 
 @helper
@@ -104,8 +104,8 @@ def _sum_edges(graphs: tuple, n_graphs: int, labels: Array, members: Array, boun
             room += indptr[members[at] + 1] - indptr[members[at]]
     lengths, columns, sums = np.empty(len(bounds) - 1, np.int64), np.empty(room, np.int32), np.empty(room)
     totals, used = np.empty(count), 0
-    for label in range(count):
-        totals[label] = -1  # until the row at hand reaches it
+    for other in range(count):
+        totals[other] = -1  # until the row at hand reaches it
     for which in range(len(bounds) - 1):
         first = used
         for graph in range(n_graphs):
