@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
 
 from sparse_ad import AlternatingDiffusion
 from sparse_ad.datasets import loops, tori
@@ -12,6 +13,7 @@ from sparse_ad.kernel.symmetry import symmetric_walk
 from sparse_ad.neighbors import Barrier, Graph, build_index, general, tree
 from sparse_ad.neighbors.candidates import PrecomputedIndex
 from sparse_ad.neighbors.reduced import ReducedIndex
+from sparse_ad.neighbors.scaling import Scaling
 from sparse_ad.runtime import Runtime
 
 RUNTIME = Runtime()
@@ -183,3 +185,12 @@ def test_edges_added_to_a_walk_merge_with_its_own():
     assert_allclose(total.affinities().toarray(), expected, rtol=1e-6)
     assert_allclose(total.degree, expected.sum(axis=1), rtol=1e-6)
     assert len(total.indices) == np.count_nonzero(expected) < len(walk.indices) + edges.nnz
+
+
+@pytest.mark.parametrize("n", [1, 2, 300])
+def test_ranks_are_shared_by_ties_and_run_straight_between_values(n):
+    sample = np.random.default_rng(n).standard_cauchy((n, 3)).round()
+    new, ranks = np.r_[sample, sample + 0.3, 9 * sample - 1], (rankdata(sample, axis=0) - 0.5) / n
+    for feature, found in enumerate(Scaling.ranks(sample).apply(new).T):
+        values, first = np.unique(sample[:, feature], return_index=True)
+        assert_allclose(found, np.interp(new[:, feature], values, ranks[first, feature]))

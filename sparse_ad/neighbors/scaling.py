@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sparse_ad.neighbors.graph import read_only
+from sparse_ad.runtime.compiling import kernel
+
 RANK_KNOTS = 1024
 
 
@@ -28,11 +31,33 @@ class Scaling:
         if sparse.issparse(block):
             return sparse.csr_array((block.data * self.factor[block.indices], block.indices, block.indptr), block.shape)
         if self.knots is not None:
-            block = np.column_stack([_rank(*pair) for pair in zip(block.T, self.knots, strict=True)])
+            block = np.array(block, np.float64, order="C")
+            _rank(block, read_only(np.ascontiguousarray(self.knots, np.float64)))
         return (block - self.shift) * self.factor
 
 
-def _rank(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Ranks from 0 to 1; tied values share their middle rank."""
-    distinct, counts = np.unique(knots, return_counts=True)
-    return np.interp(values, distinct, (np.cumsum(counts) - counts / 2) / len(knots))
+@kernel
+def _rank(block: np.ndarray, all_knots: np.ndarray) -> None:
+    """Replace values by ranks from 0 to 1, which run straight between knots. Tied knots share their middle rank."""
+    count, ranks, places = all_knots.shape[1], np.empty(all_knots.shape[1]), np.empty(len(block), np.uint64)
+    values = np.empty(len(block))
+    for feature in range(block.shape[1]):
+        knots, first = all_knots[feature], 0
+        for stop in range(1, count + 1):
+            if stop == count or knots[stop] != knots[first]:
+                for tied in range(first, stop):
+                    ranks[tied] = (first + stop) / 2 / count
+                first = stop
+        for row in range(len(block)):
+            values[row], places[row] = max(block[row, feature], knots[0]), 0
+        left = count
+        while left > 1:  # all rows bisect together, so that none waits for its own last step
+            half = left // 2
+            for row in range(len(block)):
+                places[row] += np.uint64(half * (knots[places[row] + np.uint64(half)] <= values[row]))
+            left -= half
+        for row in range(len(block)):
+            low = np.int64(places[row])
+            high = min(low + 1, count - 1)
+            slope = (ranks[high] - ranks[low]) / (knots[high] - knots[low]) if high > low else 0.0
+            block[row, feature] = ranks[low] + slope * (values[row] - knots[low])

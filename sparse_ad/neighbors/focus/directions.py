@@ -24,23 +24,35 @@ def _covariance(rows: Array) -> Array:
     return rows.T @ rows / len(rows)
 
 
+def covariance_root(rows: Array) -> Array:
+    """As few rows as there are features, with the same products between columns as these."""
+    variances, axes = np.linalg.eigh(_covariance(rows.astype(np.float64)))
+    return (axes * np.sqrt(np.maximum(variances, 0))).T
+
+
 def leading_axes(covariance: Array, count: int) -> Array:
     """The ``count`` directions of most variance, the first first."""
     return np.linalg.eigh(covariance.astype(np.float64))[1][:, : -count - 1 : -1].astype(np.float32)
 
 
 def principal_axes(rows: Any, centre: Array, count: int) -> Array:
-    """The same for dense or sparse rows, by subspace iteration, which never forms their covariance."""
+    """The same for dense or sparse rows, by subspace iteration. Their covariance is formed only if that is quicker."""
+    (n, width), columns = rows.shape, count + SPARE_AXES
+    is_narrow = not sparse.issparse(rows) and width < 12 * columns
+    covariance = rows.T @ rows - n * np.outer(centre, centre) if is_narrow else None
 
-    def combine(scores: Array) -> Array:
+    def stretched(axes: Array) -> Array:
+        if covariance is not None:
+            return covariance @ axes
+        scores = rows @ axes - centre @ axes
         return rows.T @ scores - np.outer(centre, scores.sum(axis=0))
 
-    images = combine(np.random.default_rng(0).standard_normal((rows.shape[0], count + SPARE_AXES), np.float32))
+    images = stretched(np.random.default_rng(0).standard_normal((width, columns), np.float32))
     for _ in range(3):
         images = images / (np.linalg.norm(images.astype(np.float64), axis=0) + 1e-300)
         variances, rotation = np.linalg.eigh(images.T @ images)
         axes = (images @ (rotation / np.sqrt(np.maximum(variances, 1e-12)))).astype(np.float32)
-        images = combine(rows @ axes - centre @ axes)
+        images = stretched(axes)
     return axes @ leading_axes(axes.T @ images, count)
 
 

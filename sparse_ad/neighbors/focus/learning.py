@@ -84,6 +84,7 @@ class _Learner:
         )
         self.features = [sample.features for sample in self.samples]
         self.own = [unit_variance(sample.features, sample.axes) for sample in self.samples]
+        self.roots = runtime.map(directions.covariance_root, self.features)
         self.widths = [WIDTH] * len(views)
 
     def _scalings(self, views: list[ViewToFocus], rows: Array, pilot: Pilot) -> list[tuple[str | None, Geometry]]:
@@ -112,9 +113,8 @@ class _Learner:
 
         def blend(view: int) -> Array:
             matrix = np.hstack([self.own[view], *(np.float32(weight) * maps[view] for weight, maps in parts)])
-            count = min(self.widths[view], self.features[view].shape[1])
-            spread = self.features[view] @ matrix
-            return matrix @ directions.leading_axes(spread.T @ spread, count)
+            axes = np.linalg.svd(self.roots[view] @ matrix, full_matrices=False)[2]
+            return matrix @ axes[: self.widths[view]].T.astype(np.float32)
 
         return self.runtime.map(blend, range(len(self.own)))
 
