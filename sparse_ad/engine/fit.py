@@ -11,6 +11,7 @@ from sparse_ad.engine.adaptation import adapt
 from sparse_ad.engine.core import Core
 from sparse_ad.engine.explained import explained_shares
 from sparse_ad.engine.extension import FirstSteps, FittedView, neighbors_in_core, row_blocks, step_into_core
+from sparse_ad.engine.planning import plan_again
 from sparse_ad.engine.problem import Problem
 from sparse_ad.engine.result import Fit, eigenfunctions, require_a_view
 from sparse_ad.engine.selection.copies import stand_ins
@@ -100,6 +101,7 @@ def fit_problem(problem: Problem, request: Request) -> Fit:
     """Find the eigenfunctions that are asked for, and how every row enters the graph."""
     rows, originals = candidate_rows(problem, request.count, request.spare)
     problem = adapt(problem, rows)
+    plan_again(problem, request.count + request.spare)
     settings, runtime = problem.settings, problem.runtime
     core, spectrum, disagreement, is_linked, left_out = solved = _solved_or_resumed(problem, rows, request)
     n = len(originals)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sparse_ad.errors import Message, Parameter, use
 from sparse_ad.runtime import Runtime
+from sparse_ad.runtime import lazy_sparse as sparse
 
 BLOCK_VALUES = 2**19
 
@@ -57,7 +57,7 @@ def present_rows(data: Any, name: str, metric: str, allow_missing: bool, runtime
             )
         if values.dtype.kind != "f" or np.isfinite(values).all():
             return present
-        entries = sparse.coo_array(block)
+        entries = sparse.coo_array(block if sparse.issparse(block) else block.astype(np.float64))
         bad = np.isnan(entries.data) if precomputed else ~np.isfinite(entries.data)
         nans = np.bincount(entries.row[np.isnan(entries.data)], minlength=len(present))
         blank = nans >= block.shape[1] - precomputed  # a matrix of distances may keep its zero diagonal
