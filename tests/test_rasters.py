@@ -7,6 +7,7 @@ import pytest
 import rasterio
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import ExifTags, Image
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp
@@ -97,6 +98,19 @@ def test_a_palette_gives_colours_and_a_mask_band_no_data(tmp_path):
     assert_array_equal(
         open_raster(tmp_path / "a.tif").read()[..., 0], np.where(IMAGE[..., 1] > 50, ~IMAGE[..., 0], np.nan)
     )
+
+
+def test_a_mask_with_a_palette_counts_by_its_values(tmp_path):
+    with rasterio.open(save(tmp_path / "a.tif", IMAGE[..., 0] // 200), "r+") as file:
+        file.write_colormap(1, {0: (0, 160, 0), 1: (255, 255, 255)})
+    assert_array_equal(blank(ignoring(open_raster(IMAGE), open_mask(tmp_path / "a.tif"))), IMAGE[..., 0] >= 200)
+
+
+def test_a_picture_is_turned_as_its_camera_says(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(IMAGE[..., :3])).save(tmp_path / "a.png", exif=exif)
+    assert_array_equal(open_raster(tmp_path / "a.png").read(), IMAGE[..., :3])
 
 
 def ground(place, shape):

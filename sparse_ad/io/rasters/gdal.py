@@ -32,7 +32,7 @@ def dataset(name: str, mode: str = "r", **options: Any) -> Iterator[Any]:
             yield file
 
 
-def open_with_gdal(path: Path, name: str, driver: str) -> tuple[Raster, float | None]:
+def open_with_gdal(path: Path, name: str, driver: str, in_colour: bool) -> tuple[Raster, float | None]:
     """The image less its alpha band, and the file's no-data value, which is yet to be applied."""
     kind, location = "ENVI" if driver == "ENVI" else "TIFF", str(path.absolute())
     # Naming the driver keeps GDAL from taking the file for a format that points at other files or servers.
@@ -41,7 +41,8 @@ def open_with_gdal(path: Path, name: str, driver: str) -> tuple[Raster, float | 
             raise ValueError("its values are complex, so save their amplitude")
         size, nodata, place, files = file.shape, file.nodata, _place(file), tuple(map(Path, file.files))
         roles = [role.name for role in file.colorinterp]
-        palette = np.array(list(file.colormap(1).values()), np.uint8)[:, :3] if roles == ["palette"] else None
+        has_palette = in_colour and roles == ["palette"]
+        palette = np.array(list(file.colormap(1).values()), np.uint8)[:, :3] if has_palette else None
         has_mask = [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
         block_rows, pages = file.block_shapes[0][0], _pages(file) or {location: file.count}
 

@@ -57,11 +57,11 @@ def open_raster(
 
 
 def open_mask(source: Any, name: str = "the mask") -> Raster:
-    """As ``open_raster``, but with every value as it is stored."""
-    return source if isinstance(source, Raster) else _open(source, name)[0]
+    """As ``open_raster``, but with every value as it is stored, even where a GeoTIFF gives each a colour."""
+    return source if isinstance(source, Raster) else _open(source, name, in_colour=False)[0]
 
 
-def _open(source: Any, name: str) -> tuple[Raster, float | None]:
+def _open(source: Any, name: str, in_colour: bool = True) -> tuple[Raster, float | None]:
     if not isinstance(source, str | os.PathLike):
         return _from_array(source, name), None
     location = Location.parse(name := os.fspath(source))
@@ -74,14 +74,14 @@ def _open(source: Any, name: str) -> tuple[Raster, float | None]:
         with reading(path, "a picture"):
             return replace(_from_array(_read_picture(path), name), files=(path,)), None
     if location.suffix in TIFF_SUFFIXES:
-        return open_with_gdal(path, name, "GTiff")
+        return open_with_gdal(path, name, "GTiff", in_colour)
     if location.suffix == ".hdr":
         names = (path.with_name(path.stem + suffix) for suffix in ENVI_SUFFIXES)
         if not (data := next((each for each in names if each.is_file()), None)):
             raise ValueError(f"the ENVI header {path} has no data file beside it")
-        return open_with_gdal(data, name, "ENVI")
+        return open_with_gdal(data, name, "ENVI", in_colour)
     if location.suffix in ENVI_SUFFIXES:
-        return open_with_gdal(path, name, "ENVI")
+        return open_with_gdal(path, name, "ENVI", in_colour)
     raise ValueError(f"cannot tell how to read {path}: give .npy, .npz, .mat, PNG, JPEG, BMP, GeoTIFF or ENVI")
 
 
@@ -107,9 +107,10 @@ def _from_array(data: Any, name: str) -> Raster:
 
 
 def _read_picture(path: Path) -> Array:
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     with Image.open(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             pixels = np.asarray(image.convert("RGBA"))
             return np.ma.masked_array(pixels[..., :3], np.repeat(pixels[..., 3:] == 0, 3, axis=2))
