@@ -1,6 +1,6 @@
-"""Time and memory of change maps and of the estimators of changing data, each case in a process of its own.
+"""Time and memory of change_series and of the estimators of changing data, each case in a process of its own.
 
-python scripts/benchmark_changing.py [images] [changing] [coupled] [series] [--samples N] [--snapshots 5 10 50]
+python scripts/benchmark_changing.py [changing] [coupled] [series] [--samples N] [--snapshots 5 10 50]
 """
 
 import argparse
@@ -20,17 +20,6 @@ def seconds(function, *arguments):
     start, work = time.perf_counter(), time.process_time()
     function(*arguments)
     return f"{time.perf_counter() - start:.2f} s ({time.process_time() - work:.2f} s of CPU)"
-
-
-def images(side):
-    sparse_ad.change_map(*datasets.two_sensors()[:2])  # loads the compiled kernels
-    pair = datasets.two_sensors((side, side), bands=(6, 6))[:2]
-    return f"change_map, {side} x {side} x 6 bands: {seconds(sparse_ad.change_map, *pair)}"
-
-
-def alternating(n):
-    model = sparse_ad.AlternatingDiffusion().fit(datasets.loops(10_000)[0])
-    return f"AlternatingDiffusion, {n:,} samples of loops: {seconds(model.fit, datasets.loops(n)[0])}"
 
 
 def snapshots(kind, n, count):
@@ -55,21 +44,18 @@ def with_peak(case, *arguments):
     return f"{line}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f} GB"
 
 
-FIXED_CASES = {
-    "images": [(images, 200), (images, 1000), (alternating, 10**6)],
-    "series": [(series, 100, 68, 1), (series, 1000, 68, 1), (series, 1000, 24, 4), (series, 3000, 12, 4)],
-}
+SERIES = [(series, 100, 68, 1), (series, 1000, 68, 1), (series, 1000, 24, 4), (series, 3000, 12, 4)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["images", "changing", "coupled", "series"])
+    parser.add_argument("parts", nargs="*", default=["changing", "coupled", "series"])
     parser.add_argument("--samples", type=int, default=100_000)
     parser.add_argument("--snapshots", type=int, nargs="+", default=[5, 10, 50])
     arguments = parser.parse_args()
     for part in arguments.parts:
         cases = [(snapshots, part, arguments.samples, count) for count in arguments.snapshots]
-        for case in FIXED_CASES.get(part, cases):
+        for case in SERIES if part == "series" else cases:
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 print(pool.submit(with_peak, *case).result(), flush=True)
 

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 import rasterio
+from distributed import LocalCluster
 from PIL import Image
 from scipy.special import logsumexp
 from series_detection import marks
@@ -74,6 +75,22 @@ def test_sensors_may_differ_and_dates_be_blank(small):
     assert np.mean(series.date[date >= 0] == small[2].date[date >= 0] + 2) > 0.7
     assert np.isnan(series.scores[:2]).all() and np.isnan(series.distances[:2]).all()
     assert "2 of the 10 show too little" in series.summary()
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_very_short_series_points_to_change_maps(count):
+    notes = change_series(seasonal_landscape((30, 30), count, clouds=0)[0]).notes
+    assert any("A change map" in note for note in notes) == (count == 3)
+
+
+def test_a_scheduler_changes_nothing(small, tmp_path):
+    np.save(tmp_path / "images.npy", small[0])
+    local = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=1, worker_dashboard_address=None, **local) as cluster:
+        options = ["-o", str(tmp_path / "out"), "--scheduler", cluster.scheduler_address, "-q"]
+        assert main(["series", str(tmp_path / "images.npy"), *options]) == 0
+        assert cluster.scheduler.n_tasks > 0
+    np.testing.assert_array_equal(np.load(tmp_path / "out" / "scores.npy"), small[2].scores)
 
 
 def test_a_lasting_shift_is_undone(small):

@@ -15,7 +15,7 @@ from sparse_ad.runtime.simd import LANES, load, multiply_add, splat, store, wher
 
 THRESHOLD = 1.0  # the strength from which a change is dated; half of it will do beside changes of the same date
 SUPPORT = 3.0  # a neighbour counts for at most this much more than the pixel itself, or changes would have a halo
-ALONE = 0.2  # what a pixel's evidence counts for when no neighbour shares it
+ALONE = 1 / 3  # what a pixel's evidence counts for when no neighbour shares it
 VETO = 4.0  # the most that one pixel's vote can count against a date
 SHARPNESS = 4.0  # about how many independent pixels the pooled evidence is the mean of
 POOL_REACH, VOTE_REACH = 2, 4

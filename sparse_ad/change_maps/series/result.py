@@ -28,6 +28,7 @@ CANDIDATES = 4 * SAMPLE  # pixels, so that a sample is left where most of the sc
 LANDMARKS = 1024
 LONGER = 4  # times, for the distances: at the finest scale, noise makes all dates about equally unlike
 LEAST_PIXELS = 64
+FEW_DATES = 4  # with fewer, one side of a change is a single date, which might be haze
 SIDE_BY_SIDE_VALUES = 2**24  # dates are read at once, a thread each, while they hold this many values together
 
 
@@ -179,6 +180,8 @@ def analyse_series(rasters: list[Raster], align: bool, seed: int, runtime: Runti
     clear = np.zeros(len(rasters))
     clear[used] = [sum(np.count_nonzero(cells[at, rows] != UNSEEN) for rows in rasters[0].strips()) for at in used]
     notes = tuple(dict.fromkeys(note for raster in rasters for note in raster.notes))
+    if len(used) < FEW_DATES:
+        notes += (f"With {len(used)} usable images only stark changes are found. A change map of two finds more.",)
     walks = SpectralDistances(snapshots, [LONGER * time for time in times], runtime.quiet())
     return ChangeSeries(*maps, clear / (height * width), rasters[0].place, notes, dict(runtime.timings), walks)
 
