@@ -1,6 +1,6 @@
 """How well and how fast change_map finds change, on generated scenes and, given their folder, on real pairs.
 
-python scripts/change_detection.py real scenes shifts altered unchanged speed large [--data FOLDER] [-o PICTURE.png]
+python scripts/change_detection.py real held_out scenes shifts altered unchanged speed large [--data FOLDER] [-o FILE]
 """
 
 import argparse
@@ -10,18 +10,31 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-from change_scenes import flood, replaced_fields, roads, swapped_covers, with_noise
+from change_scenes import altered_copies, flood, replaced_fields, roads, swapped_covers, with_noise
 from scipy import ndimage
 from skimage.filters import threshold_otsu
-from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from sparse_ad import change_map, plot
+from sparse_ad import change_map, change_mask, plot
 from sparse_ad.datasets import two_sensors
 
-SHIFTS = [(1, 0), (-2, 2), (3, -4), (5, 5), (0, -5), (2.5, -1.5)]
+SHIFTS = [(1, 0), (-2, 2), (3, -4), (5, 5), (0, -5), (2.5, -1.5), (-0.5, 0.5), (-3.3, 4.7)]
+SCORE_CHOICES = {
+    "residual.JOINT_SHARE": (0.4, 0.6, 0.8),
+    "tiles.FIDELITY": (0.2, 0.4, 0.8),
+    "tiles.GROWTH": (1, 1.75, 2.5),
+}
+MASK_CHOICES = {
+    "threshold.LEAST_SPREADS": (3, 4, 5),
+    "threshold.STABILITY": (0, 1, 2),
+    "threshold.DECISIVENESS": (2, 6, 18),
+}
 
 
 def real_pairs(arguments):
@@ -37,9 +50,15 @@ def real_pairs(arguments):
                 )
 
 
+def kappa(truth, mask):
+    """Cohen's, for two boolean arrays."""
+    chance = truth.mean() + mask.mean() - 2 * truth.mean() * mask.mean()
+    return 1 - np.mean(truth != mask) / chance
+
+
 def quality(scores, mask, truth):
     known = ~np.isnan(truth)
-    return roc_auc_score(truth[known], scores[known]), cohen_kappa_score(truth[known], mask[known])
+    return roc_auc_score(truth[known], scores[known]), kappa(truth[known] > 0, mask[known])
 
 
 def ours(before, after, truth, **options):
@@ -57,10 +76,10 @@ def difference(before, after, truth):
 
 def show(name, pairs):
     found = np.array([[*ours(*pair, random_state=seed), *difference(*pair)] for seed, pair in enumerate(pairs)])
-    auc, kappa, plain_auc, plain_kappa = found.mean(axis=0)
+    auc, mean, plain_auc, plain_kappa = found.mean(axis=0)
     plain = "" if np.isnan(plain_auc) else f"   difference: AUC {plain_auc:.3f}  kappa {plain_kappa:.2f}"
     print(
-        f"{name:34} AUC {auc:.3f}  kappa {kappa:.2f} ({found[:, 1].min():.2f} to {found[:, 1].max():.2f}){plain}",
+        f"{name:34} AUC {auc:.3f}  kappa {mean:.2f} ({found[:, 1].min():.2f} to {found[:, 1].max():.2f}){plain}",
         flush=True,
     )
 
@@ -96,21 +115,45 @@ def shifts(arguments):
     print("The share of kappa that is kept when the second image is moved by", *SHIFTS)
     for name, before, after, truth in [("two sensors", *two_sensors()), *real_pairs(arguments)]:
         moved = (ndimage.shift(np.atleast_3d(after), (*by, 0), order=1, mode="nearest") for by in SHIFTS)
-        kappa = ours(before, after, truth)[1]
-        print(f"{name:18}", *(f"{ours(before, image, truth)[1] / kappa:5.0%}" for image in moved), flush=True)
+        unmoved = ours(before, after, truth)[1]
+        print(f"{name:18}", *(f"{ours(before, image, truth)[1] / unmoved:5.0%}" for image in moved), flush=True)
 
 
 def altered(arguments):
-    for name, *pair in real_pairs(arguments):
-        (height, width), rng = pair[2].shape, np.random.default_rng(0)
-        copies = {
-            "flipped": [array[::-1].swapaxes(0, 1) for array in pair],
-            "cropped": [array[height // 5 :, : 4 * width // 5] for array in pair],
-            "halved": [array[::2, ::2] for array in pair],
-            "doubled": [array.repeat(2, axis=0).repeat(2, axis=1) for array in pair],
-            "noisy": [with_noise(pair[0], 0.2, rng), with_noise(pair[1], 0.2, rng), pair[2]],
-        }
-        print(f"{name:18}", *(f"{kind} {ours(*copy)[1]:.2f} " for kind, copy in copies.items()), flush=True)
+    table = {
+        name: {kind: ours(*copy)[1] for kind, copy in altered_copies(*pair).items()}
+        for name, *pair in real_pairs(arguments)
+    }
+    for kind in next(iter(table.values()), ()):
+        kappas = [row[kind] for row in table.values()]
+        print(f"{kind:18} mean {np.mean(kappas):.2f}: ", *map("{} {:.2f} ".format, table, kappas))
+
+
+def settings(choices):
+    """Put the package's constants to each combination of these values in turn."""
+    for values in product(*choices.values()):
+        with ExitStack() as stack:
+            for name, value in zip(choices, values, strict=True):
+                stack.enter_context(patch(f"sparse_ad.change_maps.{name}", value))
+            yield values
+
+
+def held_out(arguments):
+    """Score each real pair with the constants that give the other pairs the highest mean kappa."""
+    table = {}
+    for name, before, after, truth in real_pairs(arguments):
+        known, row = ~np.isnan(truth), table.setdefault(name, {})
+        for of_scores in settings(SCORE_CHOICES):
+            scores = change_map(before, after)
+            for of_mask in settings(MASK_CHOICES):
+                row[of_scores + of_mask] = kappa(truth[known] > 0, change_mask(scores)[known])
+        row["defaults"] = ours(before, after, truth)[1]
+    print("Chosen without each pair:", *SCORE_CHOICES, *MASK_CHOICES)
+    for name, row in table.items():
+        default, others = row.pop("defaults"), [each for other, each in table.items() if other != name]
+        best = max(row, key=lambda values: sum(each[values] for each in others))
+        low, high = np.quantile(list(row.values()), [0.1, 0.9])
+        print(f"{name:18} held out {row[best]:.3f}, defaults {default:.3f}, most choices {low:.2f} to {high:.2f}", best)
 
 
 def unchanged(arguments):
@@ -180,8 +223,8 @@ def large(arguments):
             time.sleep(0.02)
         seconds = time.perf_counter() - start
         with rasterio.open(f"{folder}/mask.tif") as file:
-            kappa = cohen_kappa_score(truth.ravel(), file.read(1, window=((side - 1000, side),) * 2).ravel())
-    print(f"{side} x {side} x 4: {seconds:.0f} s, {sum(os.times()[2:4]):.0f} s of CPU, kappa {kappa:.2f}")
+            found = kappa(truth, file.read(1, window=((side - 1000, side),) * 2) == 1)
+    print(f"{side} x {side} x 4: {seconds:.0f} s, {sum(os.times()[2:4]):.0f} s of CPU, kappa {found:.2f}")
     print(f"peak {peak['RssAnon']} MiB, or {peak['VmHWM']} MiB with mapped files")
 
 
@@ -199,7 +242,7 @@ def draw(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (real, scenes, shifts, altered, unchanged, speed, large)}
+    parts = {part.__name__: part for part in (real, held_out, scenes, shifts, altered, unchanged, speed, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["real", "scenes"], help=", ".join(parts))
     parser.add_argument("--data", type=Path, help="the folder of cd_*.npz, indian_pines.npz and ndvi_series.npz")

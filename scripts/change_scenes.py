@@ -2,12 +2,39 @@
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import block_reduce
 
 PATCH = 10
 
 
 def with_noise(image, share, rng):
     return image + share * image.std(axis=(0, 1)) * rng.standard_normal(image.shape)
+
+
+def altered_copies(before, after, truth):
+    """One pair as it might also have come. The truth may be NaN."""
+    pair, rng = (
+        [np.atleast_3d(before).astype(float), np.atleast_3d(after).astype(float), truth],
+        np.random.default_rng(0),
+    )
+    height, width = truth.shape
+    thirds = [block_reduce(x[: height // 3 * 3, : width // 3 * 3], (3, 3, 1)[: x.ndim], np.mean) for x in pair]
+    corners = [(top * height // 8, left * width // 8) for top in range(5) for left in range(5)]
+    quarters = [np.s_[top : top + height // 2, left : left + width // 2] for top, left in corners]
+    shares = [np.mean(truth[quarter] == 1) for quarter in quarters]
+    changed = [quarters[at] for at in np.argsort(shares) if shares[at] > 0.005]
+    return {
+        "as it is": pair,
+        "flipped": [x[::-1].swapaxes(0, 1) for x in pair],
+        "swapped": [pair[1], pair[0], truth],
+        "cropped": [x[: 5 * height // 6, width // 6 :] for x in pair],
+        "3 times coarser": [*thirds[:2], thirds[2].round()],
+        "2 times finer": [x.repeat(2, axis=0).repeat(2, axis=1) for x in pair],
+        "middle band": [*(x[..., x.shape[2] // 2] for x in pair[:2]), truth],
+        "speckle, 50 looks": [*(x * rng.gamma(50, 1 / 50, (height, width, 1)) for x in pair[:2]), truth],
+        "most changed part": [x[changed[-1]] for x in pair],
+        "least changed part": [x[changed[0]] for x in pair],
+    }
 
 
 def _field(shape, width, rng):

@@ -11,8 +11,11 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from sparse_ad import DataWarning, change_map, change_mask
 from sparse_ad.change_maps import tiles, windows
+from sparse_ad.change_maps.threshold import LEAST_CHANGE, change_threshold
 from sparse_ad.cli import main
 from sparse_ad.datasets import two_sensors
+from sparse_ad.io.rasters import open_raster
+from sparse_ad.runtime import Runtime
 
 BEFORE, AFTER, TRUTH = two_sensors((100, 120), changed=0.08)
 GRID = rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)
@@ -32,15 +35,16 @@ def test_finds_change_between_unrelated_sensors(scores):
     assert kappa(scores) > 0.85
 
 
-def test_plain_diffusion_distance_finds_it_too():
-    found = change_map(BEFORE, AFTER, method="diffusion")
-    assert roc_auc_score(TRUTH.ravel(), found.ravel()) > 0.9 and kappa(found) > 0.5
+@pytest.mark.parametrize("pair", [(BEFORE, AFTER, TRUTH), two_sensors((120, 130), 0.08, (4, 4))])
+def test_plain_diffusion_distance_finds_it_too(pair):
+    found = change_map(*pair[:2], method="diffusion")
+    assert roc_auc_score(pair[2].ravel(), found.ravel()) > 0.9 and kappa(found, pair[2]) > 0.8
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_mask_holds_a_large_change(seed):
     before, after, truth = two_sensors((128, 128), 0.3, seed=seed)
-    assert kappa(change_map(before, after), truth) > 0.6
+    assert kappa(change_map(before, after), truth) > 0.65
 
 
 @pytest.mark.parametrize("optical_before", [False, True])
@@ -50,9 +54,14 @@ def test_finds_a_flood_under_speckle_in_amplitude_or_intensity(optical_before, p
     assert kappa(change_map(before, np.dstack([after**power] * 3)), truth) > 0.85
 
 
+def test_a_flood_over_most_of_one_cover_is_not_taken_for_the_rule():
+    before, after, truth = flood(200, 0.35, 3, seed=10)
+    assert roc_auc_score(truth.ravel(), change_map(before, after).ravel()) > 0.98
+
+
 def test_finds_roads_one_pixel_wide():
     before, after, truth = roads(ndimage.gaussian_filter(np.dstack([BEFORE, AFTER]), (1, 1, 0)))
-    assert kappa(change_map(before, after), truth) > 0.7
+    assert kappa(change_map(before, after), truth) > 0.9
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -68,6 +77,22 @@ def test_a_shift_is_corrected_and_told(scores, shift, caplog):
     assert f"{abs(shift[1])} pixel" in caplog.text and not np.isnan(found).any()
     covered = np.s_[max(0, -shift[0]) : 100 - max(0, shift[0]), max(0, -shift[1]) : 120 - max(0, shift[1])]
     assert kappa(found[covered], TRUTH[covered]) > 0.9 * kappa(scores[covered], TRUTH[covered])
+
+
+@pytest.mark.parametrize("shift", [(0.25, 0), (2.5, -1.5)])
+def test_a_fraction_of_a_pixel_is_corrected_and_is_no_change(shift, caplog):
+    scene = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((90, 90)), 1.5)
+    with caplog.at_level("INFO", "sparse_ad"):
+        mask = change_map(scene, ndimage.shift(scene, shift, mode="nearest"), return_mask=True)[1]
+    assert f"lies {shift[0]} pixels down" in caplog.text and mask.mean() < 0.01
+
+
+def test_a_window_moves_by_fractions_and_spreads_no_gap():
+    rows, columns = np.indices((20, 20), np.float32)
+    image = np.where((rows == 3) & (columns == 3), np.nan, rows**2 + rows * columns)
+    moved = windows.read_around(open_raster(image), np.s_[0:20, 0:20], shift=(1.25, -0.5))[..., 0]
+    np.testing.assert_allclose(moved[8:16, 3:17], ((rows + 1.25) * (rows + columns + 0.75))[8:16, 3:17], rtol=1e-5)
+    assert np.argwhere(np.isnan(moved[:19])).tolist() == [[2, 3]]
 
 
 @pytest.mark.filterwarnings("error")
@@ -101,7 +126,7 @@ def test_a_large_image_is_learned_from_some_of_its_cells(monkeypatch):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::sparse_ad.DataWarning")
 @pytest.mark.parametrize("part", [np.s_[:8, :8], np.s_[:1], np.s_[:, :1], np.s_[:3]])
-@pytest.mark.parametrize("smoothing", [0, 1, 100])
+@pytest.mark.parametrize("smoothing", [0, 1e-30, 1, 100])
 def test_tiny_images_and_extreme_smoothing_give_scores(part, smoothing):
     assert np.isfinite(change_map(BEFORE[part], AFTER[part], smoothing=smoothing)).all()
 
@@ -241,7 +266,32 @@ def test_command_refuses_in_one_line(tmp_path, monkeypatch, capsys, after, outpu
     assert message in line and not (tmp_path / "o.tif").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "message"), [(["2"], "needs --mask or --report"), (["nan", "--mask", "m.npy"], "must be a finite")]
+)
+def test_command_refuses_a_threshold_that_it_cannot_use(tmp_path, monkeypatch, capsys, options, message):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", BEFORE)
+    assert main(["change", "a.npy", "a.npy", "-o", "o.npy", "--threshold", *options]) == 1
+    assert message in capsys.readouterr().err and not (tmp_path / "o.npy").exists()
+
+
 def test_a_few_extreme_pixels_do_not_hide_a_weak_change():
     rng = np.random.default_rng(0)
-    scores = np.r_[rng.normal(1, 0.1, 49_000), 1.6 + rng.exponential(0.3, 990), np.full(10, 50)]
+    scores = np.r_[rng.normal(1, 0.1, 49_000), LEAST_CHANGE + rng.exponential(0.3, 990), np.full(10, 50)]
     assert change_mask(scores)[49_000:].mean() > 0.9
+
+
+def test_the_threshold_glides_between_two_good_levels():
+    noise = np.exp(0.1 * np.random.default_rng(0).standard_normal(20_000))
+    counts = range(0, 2000, 100)
+    levels = [change_threshold(noise * np.repeat([1, 2.7, 7], [19_500 - n, n, 500])) for n in counts]
+    assert max(levels) > 2.7 and min(levels) < 2.1 and np.abs(np.diff(np.log(levels))).max() < 0.1
+
+
+def test_a_weak_change_counts_only_where_it_joins_a_strong_one():
+    scores = np.ones((40, 60), np.float32)
+    scores[5:15, 5:20] = scores[25:35, 5:20] = 2
+    scores[5:15, 20:40] = 5
+    tiles.flatten(scores, 0.3, Runtime(1))
+    assert scores[10, 15] > 2.5 > 2.1 > scores[30, 15] and scores[20, 30] < 1.1

@@ -12,7 +12,7 @@ from sparse_ad.change_maps.landmarks import Pair, draw_landmarks, needed_smoothi
 from sparse_ad.change_maps.registration import LARGEST_SHIFT, SURE, find_match
 from sparse_ad.change_maps.residual import Residual
 from sparse_ad.change_maps.tiles import TILE, flatten, for_each_tile
-from sparse_ad.change_maps.windows import Window, read_around, survey
+from sparse_ad.change_maps.windows import Shift, Window, read_around, survey
 from sparse_ad.engine.planning import START_UP, Plan, overhead, plan_snapshots
 from sparse_ad.errors import DataWarning, Message, Parameter
 from sparse_ad.inputs.rows import some_rows
@@ -22,7 +22,7 @@ from sparse_ad.runtime import Runtime, serial_blas
 
 MAX_SMOOTHING = 100
 LEAST_DISTANCE = 0.1  # the diffusion distance, times √n, that rounding alone stays below
-DISTANCE_POWER = 1.5  # spreads the distances about as widely as the default scores, so that one threshold serves both
+LEAST_RATIO, DISTANCE_POWER = 0.9, 1.5  # spread the distances as the default scores are, so that one threshold serves
 
 
 class Comparison(NamedTuple):
@@ -55,7 +55,7 @@ def plan_change(rasters: list[Raster], options: Options, runtime: Runtime) -> Pl
         return plan_snapshots(height * width, 2, AUTO_RANK + 4, 1, runtime)  # the features weigh as four eigenvectors
     side, planes = TILE + 2 * feature_reach(options.smoothing), sum(min(MAX_PLANES, each.shape[2]) for each in rasters)
     strip = max((rows.stop - rows.start) * width * each.shape[2] for each in rasters for rows in each.strips()[:1])
-    tile = min(side, height) * min(side, width) * (planes + 4)
+    tile = min(side, height) * min(side, width) * (2 * planes + 4)
     resident = 8 * min(side, height) * width * planes + runtime.n_threads * max(20 * strip, 32 * tile) + 2**25
     budget = runtime.reserve(resident + options.later_bytes + overhead(runtime), 5 * height * width)
     return Plan(budget, 0, {"start-up": START_UP, "scores": 3e-6 * height * width / runtime.n_threads})
@@ -91,9 +91,9 @@ def compare(rasters: list[Raster], options: Options, runtime: Runtime) -> Compar
     return Comparison(scores, notes, match.strength >= SURE)
 
 
-def _in_words(shift: tuple[int, int]) -> str:
+def _in_words(shift: Shift) -> str:
     ways = zip(shift, (("up", "down"), ("left", "right")), strict=True)
-    return " and ".join(f"{abs(by)} pixel{'s' * (abs(by) > 1)} {words[by > 0]}" for by, words in ways if by)
+    return " and ".join(f"{abs(by):g} pixel{'s' * (abs(by) != 1)} {words[by > 0]}" for by, words in ways if by)
 
 
 def _residual_scores(pair: Pair, cells: list[Window], options: Options, out: Array, runtime: Runtime) -> None:
@@ -132,12 +132,12 @@ def _diffusion_scores(pair: Pair, _: list[Window], options: Options, out: Array,
     valid = out == 0
     distances = model.fit([whole[valid] for whole in means]).change() * np.sqrt(np.count_nonzero(valid))
     usual = max(np.median(distances[some_rows(len(distances), 2**20)]), LEAST_DISTANCE)
-    out[valid] = (distances / usual) ** DISTANCE_POWER
+    out[valid] = np.maximum(distances / usual, LEAST_RATIO) ** DISTANCE_POWER
 
 
 def _extend_to_edges(scores: Array, pair: Pair) -> None:
     """A shift leaves a rim that only the first image covers. It takes the scores beside it."""
-    for axis, by in enumerate(pair.shift):
+    for axis, by in enumerate(map(round, pair.shift)):
         if by:
             end = scores.shape[axis]
             rim, last = (slice(end - by, end), end - by - 1) if by > 0 else (slice(0, -by), -by)

@@ -1,10 +1,11 @@
-"""What a pixel looks like: the local means of an image's planes, and their local contrast."""
+"""What a pixel looks like: the local means of an image's planes, their local contrast, and how they curve."""
 
 import numpy as np
 from numpy import ndarray as Array
 from scipy import ndimage
 
 MEAN_WIDTH, TEXTURE_WIDTH = 0.6, 2.0  # in units of ``smoothing``
+CURVE_WIDTH = 1.0  # pixels
 
 
 def _radius(width: float) -> int:
@@ -13,7 +14,7 @@ def _radius(width: float) -> int:
 
 def feature_reach(smoothing: float) -> int:
     """How many pixels away a feature looks."""
-    return _radius(MEAN_WIDTH * smoothing) + max(_radius(TEXTURE_WIDTH * smoothing), 2)
+    return _radius(MEAN_WIDTH * smoothing) + max(_radius(TEXTURE_WIDTH * smoothing), _radius(CURVE_WIDTH))
 
 
 def blur(values: Array, valid: Array, width: float) -> Array:
@@ -39,10 +40,15 @@ def _steepest_slope(means: Array) -> Array:
 
 
 def pixel_features(planes: list[Array], smoothing: float) -> tuple[list[Array], Array]:
-    """Each image's means, contrast and slope in one window, and which of its pixels have data in both."""
+    """Each image's means, contrast, curvatures and slope in one window, and which pixels have data in both."""
     valid, features = ~np.isnan(planes[0][..., 0] + planes[1][..., 0]), []
     for own in planes:
         means = blur(own, valid, MEAN_WIDTH * smoothing)
         texture = blur(size(own - means)[..., None], valid, TEXTURE_WIDTH * smoothing)
-        features.append(np.dstack([means, texture, _steepest_slope(means)]))
+        features.append(np.dstack([means, texture, blur(means, valid, CURVE_WIDTH) - means, _steepest_slope(means)]))
     return features, valid
+
+
+def looks(features: Array) -> Array:
+    """The means and the contrast, which are what the walks compare."""
+    return features[..., : features.shape[-1] // 2]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.change_maps.features import feature_reach, pixel_features, size
-from sparse_ad.change_maps.windows import Window, check_enough, read_around, widened
+from sparse_ad.change_maps.windows import Shift, Window, check_enough, read_around, widened
 from sparse_ad.inputs.rows import some_rows
 from sparse_ad.io.rasters import Raster
 from sparse_ad.runtime import Runtime
@@ -21,7 +21,7 @@ class Pair(NamedTuple):
     """The planes of two images, and how to read their features."""
 
     planes: list[Raster]
-    shift: tuple[int, int]
+    shift: Shift
     smoothing: float
 
     def read(self, window: Window, runtime: Runtime) -> list[Array]:

@@ -7,7 +7,7 @@ from numpy import ndarray as Array
 from scipy import fft, ndimage
 
 from sparse_ad.change_maps.features import blur
-from sparse_ad.change_maps.windows import Window, read_around
+from sparse_ad.change_maps.windows import Shift, Window, read_around
 from sparse_ad.io.rasters import Raster
 from sparse_ad.runtime import Runtime
 
@@ -15,11 +15,11 @@ LARGEST_SHIFT = 16
 EDGE_PLANES, EDGE_WIDTH = 3, 0.7
 STRONG_EDGE = 3.0  # times the mean; stronger edges count little more
 SURE = 5.0  # standard deviations; among the thousand shifts tried, unrelated images seldom pass 4
-LEAST_GAIN = 2.0  # in those units: how much better than no shift one of a single pixel must fit
+STEP = 0.25  # pixels. A finer shift changes no score, and would have every image resampled
 
 
 class Match(NamedTuple):
-    shift: tuple[int, int]  # a place at (row, column) in the first image lies this much further in the second
+    shift: Shift  # a place in the first image lies this much further in the second
     strength: float  # how well the edges agree there, in standard deviations of chance
 
 
@@ -36,22 +36,28 @@ def _edges(planes: Array) -> Array:
     return np.where(valid, edges - edges[valid].mean(), 0)
 
 
+def _peak(surface: Array) -> Array:
+    """The row and column at which a spline through the surface is highest."""
+    nearby = np.mgrid[-1 : 1 + STEP : STEP, -1 : 1 + STEP : STEP].reshape(2, -1)  # type: ignore[misc]
+    places = np.clip(nearby + np.c_[list(np.unravel_index(surface.argmax(), surface.shape))], 0, len(surface) - 1)
+    return places[:, ndimage.map_coordinates(surface, places, mode="nearest").argmax()]
+
+
 def find_match(planes: list[Raster], cells: list[Window], runtime: Runtime) -> Match:
-    """The whole shift at which the edges agree best, or none unless it is clearly better."""
+    """The shift at which the edges agree best, or none if chance could explain that."""
     reach = min(LARGEST_SHIFT, min(planes[0].shape[:2]) // 4)
     if not reach:
         return Match((0, 0), 0)
 
     def correlate(cell: Window) -> tuple[Array, float]:
         first, second = (_edges(read_around(image, cell, reach)) for image in planes)
-        spectrum = fft.fft2(first[reach:-reach, reach:-reach], second.shape).conj() * fft.fft2(second)
-        agreement = fft.ifft2(spectrum).real
-        return agreement[: 2 * reach + 1, : 2 * reach + 1].copy(), float(
-            np.sum(agreement**2) / max(np.count_nonzero(second), 1)
-        )
+        first = first[reach:-reach, reach:-reach]
+        agreement = fft.ifft2(fft.fft2(first, second.shape).conj() * fft.fft2(second)).real
+        # Chance is the mean square over all shifts, as if each laid the smaller area of data wholly on the larger.
+        chance = np.sum(agreement**2) / max(np.count_nonzero(first), np.count_nonzero(second), 1)
+        return agreement[: 2 * reach + 1, : 2 * reach + 1].copy(), float(chance)
 
     surfaces, variances = zip(*runtime.map(correlate, cells), strict=True)
     surface = np.sum(surfaces, axis=0) / np.sqrt(sum(variances) + 1e-12)
-    down, right = (int(index) - reach for index in np.unravel_index(surface.argmax(), surface.shape))
-    is_slight = max(abs(down), abs(right)) == 1 and surface.max() < LEAST_GAIN + surface[reach, reach]
-    return Match((0, 0) if is_slight or surface.max() < SURE else (down, right), float(surface.max()))
+    down, right = (_peak(surface) - reach).tolist() if surface.max() >= SURE else (0, 0)
+    return Match((down, right), float(surface.max()))

@@ -5,10 +5,11 @@ from numpy import ndarray as Array
 from numpy.typing import ArrayLike
 
 SAMPLE = 2**20
-LEAST_CHANGE = 1.6  # unchanged ground scores about 1
+LEAST_CHANGE = 1.7  # unchanged ground scores about 1
 CERTAIN_CHANGE = 8.0  # higher scores count as this, or the strongest changes would hide the rest
-LEAST_SPREADS = 5.0  # above the median
+LEAST_SPREADS = 4.0  # above the median, on a logarithmic scale
 LEEWAY = 1.2
+STABILITY, DECISIVENESS = 2.0, 6.0  # the powers of a level's instability in its merit, and of its merit in its vote
 
 
 def change_threshold(scores: ArrayLike) -> float:
@@ -20,16 +21,20 @@ def change_threshold(scores: ArrayLike) -> float:
     if not (n := len(values)):
         return LEAST_CHANGE
     # Any scores can be split in two, so the split must stand clear of the noise.
-    low, median, high = np.quantile(values, [0.1, 0.5, 0.8])
-    spread = min(median - low, high - median)  # change widens the upper side, and very quiet ground the lower
+    low, median, high = np.maximum(np.quantile(values, [0.1, 0.5, 0.8]), 0.01)
+    spread = min(median / low, high / median)  # change widens the upper side, and very quiet ground the lower
     highest = CERTAIN_CHANGE / LEEWAY
-    levels = np.geomspace(np.clip(median + LEAST_SPREADS * spread, LEAST_CHANGE, highest), highest, 100)
+    levels = np.geomspace(np.clip(median * spread**LEAST_SPREADS, LEAST_CHANGE, highest), highest, 100)
     below, far_below, far_above = (np.searchsorted(values, levels * factor) for factor in (1, 1 / LEEWAY, LEEWAY))
     # Otsu's variance between the classes, discounted where a slightly other level would give another mask.
-    between = np.r_[0, np.cumsum(values - values.mean())][below] ** 2 / np.maximum(below * (n - below), 1)
+    between = np.r_[0, np.cumsum(values - values.mean())][below] ** 2 / np.maximum(below * (n - below), 1) * (below < n)
     # The padding keeps a handful of extreme pixels, with none near them, from passing for a stable class.
     instability = (far_above - far_below + n / 1000) / (n - below + 1) + 0.1
-    return float(levels[np.argmax(between / instability**2)])
+    merits = between / instability**STABILITY
+    if not merits.any():
+        return float(levels[0])
+    # All levels vote. The best one alone would leap between two of nearly equal merit.
+    return float(np.exp(np.average(np.log(levels), weights=(merits / merits.max()) ** DECISIVENESS)))
 
 
 def change_mask(scores: ArrayLike) -> Array:

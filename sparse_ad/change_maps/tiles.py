@@ -14,7 +14,8 @@ from sparse_ad.runtime import Runtime
 
 TILE = 256
 FIDELITY, SWEEPS = 0.4, 20  # of the denoising by total variation
-FLATTENING_REACH = 16
+GROWTH, GROWTH_REACH = 1.75, 8  # so many pixels from a higher score, one may rise this many times as far above 1
+FLATTENING_REACH = 16 + GROWTH_REACH
 
 
 def _runs(end: int) -> list[slice]:
@@ -41,8 +42,16 @@ def for_each_tile(pair: Pair, visit: Callable[[Window, list[Array], Array], None
         run_across(rows)
 
 
+def _grown(scores: Array) -> Array:
+    """Hysteresis for every threshold at once: a weak score rises towards a strong one that it is joined to."""
+    highest = np.maximum(scores, 1 + GROWTH * (scores - 1))
+    for _ in range(GROWTH_REACH):
+        scores = np.minimum(ndimage.maximum_filter(scores, 3), highest)
+    return scores
+
+
 def flatten(scores: Array, smoothing: float, runtime: Runtime) -> None:
-    """Denoise in place by total variation, which wears down weak specks and keeps edges and strong lines."""
+    """Denoise in place by total variation, which wears down weak specks and keeps edges, and then grow."""
     height, width = scores.shape
 
     def run_across(rows: slice, above: Array) -> Array:
@@ -57,8 +66,8 @@ def flatten(scores: Array, smoothing: float, runtime: Runtime) -> None:
                         tuple(ndimage.distance_transform_edt(blank, return_distances=False, return_indices=True))
                     ]
                 padded = np.pad(tile, 1, "edge")  # scikit-image reads a second row and column, even if there is none
-                flat = denoise_tv_bregman(padded, FIDELITY / smoothing, SWEEPS, eps=0)[1:-1, 1:-1]
-                scores[rows, columns] = np.where(blank, np.nan, np.maximum(flat, 0))[inner_rows, inner]
+                flat = denoise_tv_bregman(padded, FIDELITY / max(smoothing**2, 1e-6), SWEEPS, eps=0)[1:-1, 1:-1]
+                scores[rows, columns] = np.where(blank, np.nan, _grown(np.maximum(flat, 0)))[inner_rows, inner]
 
         runtime.map(run, _runs(width))
         return band[: inner_rows.stop][-FLATTENING_REACH:]

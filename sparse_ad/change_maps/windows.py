@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray as Array
+from scipy import ndimage
 
 from sparse_ad.io.rasters import Raster
 from sparse_ad.runtime import Runtime
 
 CELL, MOST_CELLS = 128, 64  # a megapixel is seen whole, and a larger image through that many pixels
 LEAST_PIXELS = 64
+CUBIC_REACH = 2
 Window = tuple[slice, slice]
+Shift = tuple[float, float]  # rows and columns
 
 
 def _counts(raster: Raster, runtime: Runtime) -> Array:
@@ -35,7 +38,7 @@ def survey(rasters: list[Raster], runtime: Runtime) -> tuple[list[Raster], list[
     for raster in rasters:
         counts = _counts(raster, runtime)
         if not len(bands := np.flatnonzero(counts.any(axis=(0, 1)))):
-            raise ValueError(f"{raster.name} has no pixel with data")
+            raise ValueError(f"{raster.name} has no pixel with data, unless under a mask of pixels to ignore")
         kept.append(raster.with_bands(bands.tolist()))
         shares.append(counts[..., bands].min(axis=2))
     shared = np.minimum(*shares)
@@ -61,9 +64,23 @@ def widened(part: slice, margin: int, end: int) -> tuple[slice, slice]:
     return slice(start, min(part.stop + margin, end)), slice(part.start - start, part.stop - start)
 
 
-def read_around(raster: Raster, window: Window, margin: int = 0, shift: tuple[int, int] = (0, 0)) -> Array:
+def _moved_by_fraction(values: Array, by: float, axis: int) -> Array:
+    """Cubic convolution (Keys, 1981). A pixel beside one with no data stays as it is."""
+    gaps = np.abs(np.arange(-CUBIC_REACH, CUBIC_REACH + 1) - by)
+    weights = np.where(gaps < 1, (1.5 * gaps - 2.5) * gaps**2 + 1, -0.5 * (gaps - 1) * np.minimum(gaps - 2, 0) ** 2)
+    moved = ndimage.correlate1d(values, weights, axis)
+    return np.where(np.isnan(moved), values, moved)
+
+
+def read_around(raster: Raster, window: Window, margin: int = 0, shift: Shift = (0, 0)) -> Array:
     """A window that is moved by ``shift`` and widened by ``margin``, with NaN beyond the image's edges."""
-    starts = [part.start + move - margin for part, move in zip(window, shift, strict=True)]
+    whole = round(shift[0]), round(shift[1])
+    if whole != shift:
+        values = read_around(raster, window, margin + CUBIC_REACH, whole)
+        for axis, by in enumerate(np.subtract(shift, whole)):
+            values = _moved_by_fraction(values, by, axis) if by else values
+        return values[CUBIC_REACH:-CUBIC_REACH, CUBIC_REACH:-CUBIC_REACH]
+    starts = [part.start + move - margin for part, move in zip(window, whole, strict=True)]
     sizes = [part.stop - part.start + 2 * margin for part in window]
     values = np.full((*sizes, raster.shape[2]), np.nan, np.float32)
     inside = [

@@ -62,6 +62,11 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.io.rasters import MAP_SUFFIXES, write_map
     from sparse_ad.runtime import Runtime
 
+    if arguments.threshold is not None:
+        if not np.isfinite(arguments.threshold):
+            raise ValueError(f"--threshold must be a finite number, not {arguments.threshold}")
+        if not (arguments.mask or arguments.report):
+            raise ValueError("--threshold sets the level of the mask, so it needs --mask or --report")
     lists = [[band for word in words for band in word] for words in arguments.bands or [[]]]
     bands = lists if len(lists) > 1 else lists[0] or None
     rasters = open_pair(

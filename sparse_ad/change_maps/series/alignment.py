@@ -50,7 +50,7 @@ def aligned(rasters: list[Raster], runtime: Runtime) -> list[Raster]:
     shifts = np.array(runtime.map(shift_of, middles), np.float64)
     if len(matched := np.flatnonzero(~np.isnan(shifts[:, 0]))) < 2:
         return rasters
-    known = shifts[matched].astype(int)
+    known = np.rint(shifts[matched]).astype(int)
     known -= np.quantile(np.vstack([known, known[0]]), 0.5, axis=0, method="lower")  # the first date breaks a tie
     is_off, least = np.abs(known).max(axis=1) > 0, min(LASTING, len(known) / 4)
     runs = np.logical_and.accumulate(is_off), np.logical_and.accumulate(is_off[::-1])[::-1]  # from either end
