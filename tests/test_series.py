@@ -165,13 +165,17 @@ def test_every_form_of_a_series_gives_the_same_pixels(small, tmp_path):
             np.testing.assert_array_equal(pixels(*arguments), images)
     assert np.isnan(pixels(filled, cloud.any(axis=0))[:, cloud.any(axis=0)]).all()
     with pytest.warns(DataWarning, match="order given"):
-        pixels(sorted((tmp_path / "images").iterdir()))
+        pixels(paths := sorted((tmp_path / "images").iterdir()))
+    with pytest.raises(ValueError, match="has another date"):
+        pixels(tmp_path / "images", paths)
 
 
 @pytest.mark.parametrize(
     ("images", "options", "message"),
     [
         (np.ones((30, 30)), {}, "expected several images"),
+        (np.ones((30, 30, 16)), {}, "put the dates on the first axis"),
+        (np.ones((30, 30, 17)), {}, "cannot be compared"),
         ([np.ones((30, 30))], {}, "at least 2 images"),
         ([np.ones((30, 30)), np.ones((30, 31))], {}, "image 1 is 30 x 31"),
         (np.ones((3, 30, 30)), {}, "cannot be compared"),

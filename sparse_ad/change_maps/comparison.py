@@ -37,7 +37,6 @@ class Options(NamedTuple):
     t: float | str
     align: bool
     seed: int
-    later_bytes: int = 0  # that the caller needs beside the scores, once they are made
 
     def check(self) -> None:
         if one_of("method", self.method, "residual", "diffusion") == "residual" and self.t != "auto":
@@ -57,7 +56,7 @@ def plan_change(rasters: list[Raster], options: Options, runtime: Runtime) -> Pl
     strip = max((rows.stop - rows.start) * width * each.shape[2] for each in rasters for rows in each.strips()[:1])
     tile = min(side, height) * min(side, width) * (2 * planes + 4)
     resident = 8 * min(side, height) * width * planes + runtime.n_threads * max(20 * strip, 32 * tile) + 2**25
-    budget = runtime.reserve(resident + options.later_bytes + overhead(runtime), 5 * height * width)
+    budget = runtime.reserve(resident + overhead(runtime), 5 * height * width)
     return Plan(budget, 0, {"start-up": START_UP, "scores": 3e-6 * height * width / runtime.n_threads})
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from sparse_ad.cli import options
 from sparse_ad.cli.wording import one_line
 
-REPORT_BYTES = 150 * 2**20  # Matplotlib, and the pictures
-
 
 def band_numbers(text: str) -> list[int]:
     """Numbers and ranges, such as ``1,3-5``."""
@@ -58,9 +56,9 @@ def run(arguments: Namespace) -> None:
     from sparse_ad.change_maps.comparison import Options, compare, plan_change
     from sparse_ad.change_maps.scores import open_pair
     from sparse_ad.change_maps.threshold import change_threshold
+    from sparse_ad.cli import budget
     from sparse_ad.io.destination import check_output
     from sparse_ad.io.rasters import MAP_SUFFIXES, write_map
-    from sparse_ad.runtime import Runtime
 
     if arguments.threshold is not None:
         if not np.isfinite(arguments.threshold):
@@ -82,9 +80,9 @@ def run(arguments: Namespace) -> None:
             check_output(path, taken, suffixes)
             taken.append(path)
     time = "auto" if arguments.time is None else arguments.time
-    for_report = REPORT_BYTES if arguments.report else 0
-    settings = Options(arguments.method, arguments.smoothing, time, arguments.align, arguments.seed, for_report)
-    runtime = Runtime(**options.job_settings(arguments))
+    settings = Options(arguments.method, arguments.smoothing, time, arguments.align, arguments.seed)
+    runtime = budget.share_runtime(arguments)
+    budget.leave_room_for_report(arguments, n_pictures=4)
     if arguments.dry_run:
         print(plan_change(rasters, settings, runtime))
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparse_ad.cli import options
-from sparse_ad.cli.change import REPORT_BYTES, band_numbers
+from sparse_ad.cli.change import band_numbers
 from sparse_ad.cli.wording import one_line
 
 
@@ -63,13 +63,13 @@ def _check_outputs(folder: Path, names: list[str], report: Path | None, inputs: 
 def run(arguments: Namespace) -> None:
     from sparse_ad.change_maps.series.result import analyse_series, plan_series
     from sparse_ad.change_maps.series.stack import open_series
+    from sparse_ad.cli import budget
     from sparse_ad.errors import require
     from sparse_ad.io.rasters import write_map
     from sparse_ad.io.tables.cells import escape_formula
-    from sparse_ad.runtime import Runtime
 
-    runtime, folder = Runtime(**options.job_settings(arguments)), arguments.output
-    runtime.set_aside(passing=REPORT_BYTES * bool(arguments.report))
+    runtime, folder = budget.share_runtime(arguments), arguments.output
+    budget.leave_room_for_report(arguments, n_pictures=5)
     masks = arguments.ignore and _one_or_many(arguments.ignore)
     reading = masks, arguments.bands, arguments.nodata, arguments.ignore_grid
     rasters = open_series(_one_or_many(arguments.images), *reading, runtime)

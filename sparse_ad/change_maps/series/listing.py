@@ -21,9 +21,14 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def _date_in(source: Any) -> tuple[str, ...] | None:
+    found = _DATE.search(Path(source).name) if is_path(source) else None
+    return found.groups() if found else None
+
+
 def _in_order(paths: Sequence[str]) -> list[str]:
     """By the dates in the names if all have one, and then by name, where 2 comes before 10."""
-    dates = {path: found.groups() for path in paths if (found := _DATE.search(Path(path).name))}
+    dates = {path: date for path in paths if (date := _date_in(path))}
 
     def key(path: str) -> tuple[Any, str]:
         return len(dates) == len(set(paths)) and dates[path], re.sub(r"\d+", lambda digits: digits[0].zfill(24), path)
@@ -58,3 +63,11 @@ def check_order(sources: Sequence[Any]) -> None:
             "to sort them by the dates or numbers in their names, give their folder or a quoted pattern"
         )
         warnings.warn(message, DataWarning, stacklevel=4)
+
+
+def check_masks(images: Sequence[Any], masks: Sequence[Any]) -> None:
+    """Masks go with images by position, so one that is named for another image's date is a mistake."""
+    dates = [_date_in(image) for image in images]
+    for image, mask, date in zip(images, masks, dates, strict=False):
+        if date and (own := _date_in(mask)) and own != date and own in dates:
+            raise ValueError(f"{mask} would mask {image}, which has another date: list both in the same order")

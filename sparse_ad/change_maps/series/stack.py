@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from sparse_ad.change_maps.series.listing import check_order, files_in, is_path
+from sparse_ad.change_maps.series.listing import check_masks, check_order, files_in, is_path
 from sparse_ad.errors import Message, Parameter
 from sparse_ad.io.arrays import ARRAY_SUFFIXES, open_array
 from sparse_ad.io.location import Location
 from sparse_ad.io.rasters import Raster, ignoring, on_common_grid, open_mask, open_raster
+from sparse_ad.io.rasters.opening import LEAST_SIDE
 from sparse_ad.runtime import Runtime
 
 
@@ -53,6 +54,11 @@ def _open_stack(source: Any, bands: Sequence[int] | None, nodata: float | None, 
         raise ValueError(
             f"expected several images, or a stack of shape (dates, height, width) or (dates, height, width, bands), "
             f"but {location or 'the array'} has shape {stack.shape}"
+        )
+    if len(stack.shape) == 3 and stack.shape[2] < LEAST_SIDE <= min(stack.shape[:2]):
+        raise ValueError(
+            f"{location or 'the array'} has shape {stack.shape}, which looks like one image with its bands last: "
+            "put the dates on the first axis, or give a list of images"
         )
     return [
         _from_file(open_raster(layer, f"image {at}", bands=bands, nodata=nodata), location)
@@ -104,7 +110,9 @@ def open_series(
     if len(rasters) < 2:
         raise ValueError(f"a series needs at least 2 images, but got {len(rasters)}")
     if ignore is not None:
-        masks = _open_masks(files_in(ignore) or ignore, len(rasters), runtime)
+        masks = _open_masks(ignore := files_in(ignore) or ignore, len(rasters), runtime)
+        if isinstance(images, list | tuple) and isinstance(ignore, list | tuple):
+            check_masks(images, ignore)
         if ignore_grid:
             masks = [mask and replace(mask, place={}) for mask in masks]
         rasters = [ignoring(raster, mask) if mask else raster for raster, mask in zip(rasters, masks, strict=True)]
