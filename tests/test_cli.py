@@ -116,6 +116,11 @@ def test_a_colour_from_another_file_changes_neither_samples_nor_features(run, re
     np.testing.assert_allclose(np.load("out.npy"), AlternatingDiffusion().fit_transform([A, B]), atol=1e-4)
 
 
+def test_a_name_that_drops_nothing_is_told(run, capsys):
+    assert main(["embed", "a.csv", "b.csv", "-o", "out.npy", "--drop-columns", "X,yy", "--no-test"]) == 0
+    assert "--drop-columns drops nothing for 'yy':" in capsys.readouterr().err
+
+
 def test_samples_that_lack_a_view(run):
     TABLES[1].iloc[40:].to_csv("b.csv")
     assert "b.csv lacks 40 of the 400 ids" in run("embed a.csv b.csv -o out.csv", 1)

@@ -4,10 +4,11 @@ import shlex
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from films import write_video
+from films import write_images, write_video
 from PIL import Image
 from scipy.signal import lfilter
 
@@ -68,9 +69,8 @@ def pixels_of(*streams, **options):
 def paired_by(command):
     """The views, and the groups if there are any, that `embed` would fit."""
     arguments = build_parser().parse_args(["embed", *shlex.split(command), "-o", "out.csv", "--quiet"])
-    n_views = len(arguments.views)
-    projections = [FrameProjection(None) for _ in range(n_views)]
-    sources = loading.open_sources(arguments.views, arguments, table_options(arguments, n_views), projections)
+    projections = [FrameProjection(None) for _ in arguments.views]
+    sources = loading.open_sources(arguments.views, arguments, table_options(arguments, arguments.views), projections)
     labels = [read_labels(arguments.groups)] if arguments.groups else []
     return loading.load_paired(list(sources.values()), arguments, labels)
 
@@ -196,6 +196,80 @@ def test_a_table_and_groups_lose_the_same_rows(one_row_for):
     np.testing.assert_array_equal(ticks[0][first.ids], both)
     owner = "b.mkv" if "second" in one_row_for else "a.mkv"
     assert (f"t.csv is taken to have a row for each frame of {owner}." in lines) == (one_row_for != "each pair")
+
+
+@pytest.mark.parametrize(("heading", "form"), [("file", "img{}.png"), ("path", "C:\\cam\\img{}.png"), ("frame", "{}")])
+def test_a_table_that_names_the_frames_may_list_them_in_any_order(heading, form):
+    write_images("cam", clock_frames(seconds := np.arange(30) / 30), "img{}.png")
+    table = pd.DataFrame({heading: list(map(form.format, range(1, 31))), "x": seconds}).sort_values(heading)
+    table.to_csv("t.csv", index=False)
+    table[::-1].to_csv("groups.csv", index=False)
+    for groups in "t.csv:x", "groups.csv:x":
+        (frames, *others), _ = paired_by(f"cam t.csv --offset 4,0 --groups {groups}")
+        for view in others:
+            np.testing.assert_allclose(view.data[:, 0].astype(float), moments(frames.data), atol=0.001)
+    np.testing.assert_allclose(paired_by("cam t.csv --by-position")[0][1].data[:, 0], table.x)
+
+
+@pytest.mark.parametrize("counter", [np.arange(30) % 15, np.arange(240, 270) % 256], ids=["trials", "wraps"])
+def test_a_count_of_frames_that_starts_again_keeps_its_order(counter):
+    np.save("a.npy", clock_frames(seconds := np.arange(30) / 30))
+    pd.DataFrame({"frame": counter, "x": seconds}).to_csv("t.csv", index=False)
+    np.testing.assert_allclose(paired_by("a.npy t.csv --id-column frame")[0][1].data[:, 0], seconds)
+
+
+def test_the_column_of_times_is_no_feature_whatever_its_heading():
+    for name, step in ("a", 1), ("b", 2):
+        pd.DataFrame({"x": np.cos(np.arange(40)), "elapsed": np.arange(40) / 7})[::step].to_csv(
+            f"{name}.csv", index=False
+        )
+    first, second = paired_by("a.csv b.csv --times a.csv:elapsed,b.csv:elapsed")[0]
+    assert first.columns == second.columns == ["x"] and first.left_out == ("elapsed",)
+    np.testing.assert_array_equal(first.data, second.data)
+
+
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+def test_unix_time_in_any_unit_shares_the_clock_of_dated_files(unit):
+    clock_folder("cam", 0.5 + np.arange(30) / 30)
+    stamps = (START - datetime(1970, 1, 1)).total_seconds() + (seconds := np.arange(300) / 100)
+    pd.DataFrame({"timestamp": stamps * unit, "x": seconds}).to_csv("imu.csv", index=False)
+    (frames, table), _ = paired_by("cam imu.csv --times none,imu.csv:timestamp")
+    assert len(frames) == 30
+    np.testing.assert_allclose(moments(frames.data), table.data[:, 0], atol=0.006)
+
+
+def test_times_of_day_and_durations():
+    times = pd.to_timedelta(13 * 3600 + (seconds := np.arange(60) / 10), "s")
+    pd.DataFrame({"clock": [f"13:00:{each:04.1f}" for each in seconds], "x": seconds}).to_csv("a.csv", index=False)
+    pd.DataFrame({"t": times, "x": seconds})[20::2].to_parquet("b.parquet", index=False)
+    for view in paired_by("a.csv b.parquet --times a.csv:clock,b.parquet:t")[0]:
+        np.testing.assert_allclose(view.data[:, 0], seconds[20::2])
+
+
+def test_tables_at_two_rates_are_told_of_times(run):
+    for name, step in ("a", 1), ("b", 2):
+        pd.DataFrame({"Time (s)": np.arange(40) / 8, "x": np.cos(np.arange(40))})[::step].to_csv(
+            f"{name}.csv", index=False
+        )
+    assert "use --times 'a.csv:Time (s),b.csv:Time (s)' to pair" in run("embed a.csv b.csv -o out.csv", 1)
+    clock_video("a.mkv", np.arange(50))
+    assert "needs --times" in run("embed a.mkv b.csv -o out.csv", 1)
+
+
+@pytest.mark.parametrize("n_more", [3, 60])
+def test_what_is_not_used_of_a_longer_stream_is_told(n_more):
+    summary = pixels_of(clock_video("a.mkv", np.arange(30)), clock_video("b.mkv", np.arange(30 + n_more))).summary
+    assert summary.endswith("2.0 s at the ends of b.mkv are not used." if n_more == 60 else "30 frames of a.mkv.")
+
+
+def test_other_frames_are_not_written_under_the_numbers_of_an_earlier_output(run):
+    np.save("a.npy", clock_frames(np.arange(40) / 30))
+    run("project a.npy -o out.h5ad --frames 20")
+    assert "lacks 5 ids" in run("project a.npy -o out.h5ad --frames 20 --offset 5", 1)
+    run("project a.npy -o out.h5ad --frames 15 --offset 5")
+    assert np.isnan(anndata.read_h5ad("out.h5ad").obsm["X_projection"][:, 0]).tolist() == [True] * 5 + [False] * 15
+    anndata.AnnData(np.zeros((20, 1))).write_h5ad("own.h5ad")
+    run("project a.npy -o own.h5ad --frames 20 --offset 5")
 
 
 def test_position_can_be_asked_for():

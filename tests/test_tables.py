@@ -214,6 +214,20 @@ def test_chosen_ids_keep_their_zeros(read, choice):
     assert list(read(TABLE.assign(Code=codes).to_csv(index=False), id_column=choice).ids) == codes
 
 
+@pytest.mark.parametrize(("inner", "dropped"), [(":num,x", ()), ("", ("num",))])
+def test_chosen_ids_stay_ids_though_they_are_named_or_dropped(tmp_path, inner, dropped):
+    (path := tmp_path / "a.csv").write_text("x,num\n0.5,9\n0.25,3\n")
+    view = read_view(f"{path}{inner}", TableOptions(id_column="num", drop_columns=dropped))
+    assert view.ids.tolist() == ["9", "3"] and view.columns == ["x"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_with_its_remedy(tmp_path, encoding):
+    (path := tmp_path / "a.csv").write_text("µV,x\n1,2\n", encoding)
+    with pytest.raises(ValueError, match=r"a\.csv.*UTF-8: save it"):
+        read_view(path)
+
+
 def test_the_header_of_deeplabcut(read):
     levels = [["model"], ["nose", "tail"], ["x", "y", "likelihood"]]
     columns = pd.MultiIndex.from_product(levels, names=["scorer", "bodyparts", "coords"])

@@ -10,7 +10,7 @@ from sparse_ad.cli import budget, loading
 from sparse_ad.cli.labels import LabelSource, align_with_color, as_groups
 from sparse_ad.cli.lag_advice import offset_advice
 from sparse_ad.cli.options import job_settings, per_view
-from sparse_ad.cli.table_reading import table_options
+from sparse_ad.cli.table_reading import table_options, warn_of_columns_not_dropped
 from sparse_ad.cli.wording import one_line
 from sparse_ad.engine.footprint import fitted_bytes
 from sparse_ad.engine.planning import Plan, overhead
@@ -78,7 +78,7 @@ class _Embedding:
         self.runtime = budget.share_runtime(arguments)
         self.model = AlternatingModel(**_model_settings(arguments, len(self.names)))
         self.model._view_names, self.model._shared_runtime = self.names, self.runtime
-        self.options = table_options(arguments, len(self.names))
+        self.options = table_options(arguments, self.names)
         self._groups, self._color = (name and LabelSource.among(name, self.names, self.options) for name in others)
         self._keep_labels_from_features()
 
@@ -86,8 +86,8 @@ class _Embedding:
         """Any view's table may hold the groups. A colour's column goes only from its own, since it is no setting."""
         self.dropped = (*self.arguments.drop_columns, *(self._groups.columns() if self._groups else ()))
         self.options = [replace(options, drop_columns=self.dropped) for options in self.options]
-        for at in self._color.hosts if self._color else ():
-            self.options[at] = replace(self.options[at], label_columns=self._color.columns())
+        if self._color:
+            self.options = self._color.kept_from_features(self.options)
 
     def _later_bytes(self, matrices: list[Any]) -> float:
         n, count = matrices[0].shape[0], sum(self.model._counts())
@@ -111,15 +111,17 @@ class _Embedding:
         views, self.pairing = loading.load_paired(self.sources, arguments, labels)
         metrics = per_view(arguments, "metric", n_views)
         views[:n_views] = [_with_metric(*pair, runtime) for pair in zip(views[:n_views], metrics, strict=True)]
+        warn_of_columns_not_dropped(views[:n_views], arguments)
         self.descriptions = [_describe(view) for view in views[:n_views]]
         views[n_views:] = [
             source.with_host_ids(view, views) for source, view in zip(given, views[n_views:], strict=True)
         ]
         how, self.color = (arguments.allow_missing, arguments.by_position, runtime), None
-        if self._color:
-            views, self.color = align_with_color(views[:-1], views[-1], *how)
-        else:
-            views = align_views(views, *how)
+        with loading.suggesting_times(views[:n_views]):
+            if self._color:
+                views, self.color = align_with_color(views[:-1], views[-1], *how)
+            else:
+                views = align_views(views, *how)
         self.groups = as_groups(views.pop()) if self._groups else None
         self.destination.check_rows(views[0])
         self.views = budget.all_read(views, self.sources, self._later_bytes, arguments)

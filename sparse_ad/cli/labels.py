@@ -24,8 +24,12 @@ class LabelSource:
     @classmethod
     def among(cls, name: str, view_names: Sequence[str], options: Sequence[TableOptions]) -> "LabelSource":
         path = Location.parse(name).path.resolve()
-        hosts = [at for at, view in enumerate(view_names) if Location.parse(view).path.resolve() == path]
-        return cls(name, replace(options[hosts[0] if hosts else 0], drop_columns=(), transpose=None), hosts)
+        hosts = [
+            at for at, view in enumerate(view_names) if view != "-" and Location.parse(view).path.resolve() == path
+        ]
+        return cls(
+            name, replace(options[hosts[0] if hosts else 0], drop_columns=(), label_columns=(), transpose=None), hosts
+        )
 
     def outline(self) -> Outline:
         return outline_source(self.name, self.options, as_labels=True)
@@ -34,6 +38,13 @@ class LabelSource:
         """The heading that the source names, if it is a table."""
         location = Location.parse(self.name)
         return OpenedTable(location, self.options, True).headings() if location.suffix in TABLE_SUFFIXES else ()
+
+    def kept_from_features(self, options: Sequence[TableOptions]) -> list[TableOptions]:
+        """The views' options, with this column no feature of its own file."""
+        return [
+            replace(own, label_columns=own.label_columns + self.columns()) if at in self.hosts else own
+            for at, own in enumerate(options)
+        ]
 
     def read(self, allow_blanks: bool = False) -> LoadedView:
         return (read_values if allow_blanks else read_labels)(self.name, self.options)

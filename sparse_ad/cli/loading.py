@@ -1,22 +1,26 @@
 """From a command's sources and options to aligned views."""
 
+import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from sparse_ad.cli.options import per_view
 from sparse_ad.cli.pairing import Source, SourcePairing, finds_offsets
-from sparse_ad.errors import require
+from sparse_ad.errors import Message, require, use
 from sparse_ad.io import LoadedView, TableOptions, open_source, read_labels
 from sparse_ad.io.annotated import is_annotated, modalities
 from sparse_ad.io.destination import Destination
 from sparse_ad.io.frames import FrameProjection, FrameStream
 from sparse_ad.io.frames.source import FrameSource
 from sparse_ad.io.location import Location
+from sparse_ad.io.tables.ids import is_clock_name
 
 _FRAME_OPTIONS = ("project", "crop", "grey", "resize", "stride", "frames")
+_DURATION = re.compile(r"\d+(:| days? )")
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -50,18 +54,24 @@ def new_projections(arguments: Namespace, n_views: int) -> list[FrameProjection]
 def _read_times(name: str | None, options: TableOptions) -> np.ndarray | None:
     if name is None:
         return None
-    column = read_labels(name, replace(options, drop_columns=(), id_column="none", transpose=None))
+    column = read_labels(
+        name, replace(options, drop_columns=(), label_columns=(), features=(), id_column="none", transpose=None)
+    )
     cells = column.data[:, 0]
     try:
         return cells if cells.dtype.kind in "mM" else cells.astype(np.float64)
     except ValueError:
-        # Dates are text, so the first of a bare list passes for its heading.
-        cells = [*(heading for heading in column.columns or () if heading[:4].isdecimal()), *cells]
-        dates = require("pandas", "tables").to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
-        if dates.hasnans:
-            wrong = cells[dates.isna().argmax()]
-            raise ValueError(f"{name} must hold seconds, or dates as in 2024-04-07 13:00:00.2, not {wrong!r}") from None
-        return dates.tz_localize(None).to_numpy()
+        # They are text, so the first of a bare list passes for its heading.
+        cells = [*(heading for heading in column.columns or () if re.match(r"\d{4}|\d+:", heading)), *cells]
+        pandas = require("pandas", "tables")
+        if _DURATION.match(str(cells[0])):
+            times = pandas.to_timedelta(cells, errors="coerce")
+        else:
+            times = pandas.to_datetime(cells, errors="coerce", format="ISO8601", utc=True).tz_localize(None)
+        if times.hasnans:
+            forms, wrong = "13:00:00.2 or 2024-04-07 13:00:00.2", cells[times.isna().argmax()]
+            raise ValueError(f"{name} must hold seconds, or times as in {forms}, not {wrong!r}") from None
+        return times.to_numpy()
 
 
 def open_sources(
@@ -93,6 +103,21 @@ def open_sources(
     if not pairing.streams and (given := [name for name in _FRAME_OPTIONS if getattr(arguments, name, None)]):
         raise ValueError(f"--{given[0]} is for image streams, and these are tables; frames need (n, height, width)")
     return sources
+
+
+@contextmanager
+def suggesting_times(views: Sequence[LoadedView]) -> Iterator[None]:
+    """Around aligning these views. Ids that are times seldom match, and a better remedy then comes first."""
+    try:
+        yield
+    except ValueError as error:
+        timed = [view for view in views if view.ids is not None and is_clock_name(view.id_name)]
+        clocks = [view for view in timed if not view.id_name.lower().startswith("frame")]
+        if len(clocks) < 2 or not isinstance(fault := error.args[0], Message):
+            raise
+        columns = ",".join(f"{Location.parse(view.name).path}:{view.id_name}" for view in clocks)
+        remedies = [use("times", columns, "to pair each row with the nearest in time"), *fault.remedies]
+        raise ValueError(Message(*fault.cause, remedies=remedies)) from None
 
 
 def load_paired(

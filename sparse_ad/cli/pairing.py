@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from sparse_ad.cli.frame_order import frame_order
 from sparse_ad.cli.options import job_settings
 from sparse_ad.errors import DataWarning
 from sparse_ad.inputs.staging import Unread, staged
 from sparse_ad.io import LoadedView, align_views
-from sparse_ad.io.annotated import ANNOTATED_SUFFIXES
+from sparse_ad.io.align import take_rows
 from sparse_ad.io.frames import FrameProjection, FrameStream, check_aligned
 from sparse_ad.io.frames.source import Indices
 from sparse_ad.io.location import Location
@@ -70,6 +71,10 @@ def _cut(table: LoadedView, rows: Indices, data: Any) -> LoadedView:
     return replace(table, data=data, ids=None if table.ids is None else table.ids[as_array(rows)])
 
 
+def _reordered(table: LoadedView, order: np.ndarray | None, runtime: Runtime) -> LoadedView:
+    return table if order is None else _cut(table, order, take_rows(table, order, runtime).data)
+
+
 def finds_offsets(arguments: Namespace) -> bool:
     return arguments.offset == "auto"
 
@@ -101,6 +106,8 @@ class SourcePairing:
         tables = {at: each.content for at, each in enumerate(self.sources) if isinstance(each.content, LoadedView)}
         if not self.leaders:
             return [*tables.values(), *labels], []
+        if self.streams and not getattr(self.arguments, "by_position", False):
+            labels = self._put_in_frame_order(tables, labels)
         if not self.by_time and len(self.streams) == 1 and not self.ignores_times:
             self._warn_of_gaps()
         leading = [self.tracks[at] for at in self.leaders]
@@ -118,6 +125,20 @@ class SourcePairing:
         ordered = [views[at] for at in sorted(views)]
         ordered = self._with_one_set_of_ids(ordered) + [self._follow_as_label(label, tables) for label in labels]
         return ordered, self.summary + self._remarks()
+
+    def _put_in_frame_order(self, tables: dict[int, LoadedView], labels: Sequence[LoadedView]) -> list[LoadedView]:
+        """Reorders ``tables``, and gives the labels. Rows that have times are in order already."""
+        orders = {}
+        for at, table in tables.items():
+            source = self.sources[at]
+            order = frame_order(table, self.streams.values()) if source.times is None else None
+            orders[Location.parse(table.name).path] = order
+            source.content = tables[at] = _reordered(table, order, self.runtime)
+            self.tracks[at] = source.track(self.runtime)
+        own = ((label, frame_order(label, self.streams.values())) for label in labels)
+        return [
+            _reordered(label, orders.get(Location.parse(label.name).path, order), self.runtime) for label, order in own
+        ]
 
     def _warn_of_gaps(self) -> None:
         (stream,) = self.streams.values()
@@ -139,7 +160,7 @@ class SourcePairing:
                 rows = as_array(own)[positions]
                 return _cut(table, rows, _table_rows(table, rows, self.runtime))
         leader = self.tracks[self.leaders[0]]
-        advice = ": a view at its own rate needs --times" * self.by_time
+        advice = ": a view at its own rate needs --times" * (leader.times is not None)
         raise ValueError(
             f"{leader.name} gives {len(leader.indices)} {leader.unit}s and {table.name} has {len(own)} rows{advice}"
         )
@@ -160,8 +181,7 @@ class SourcePairing:
             is_moved = self.by_time or finds_offsets(self.arguments) or len({each.offset for each in self.sources}) > 1
             moved = [at for at in named[1:] if is_moved and {at, named[0]} & set(self.leaders)]
             return [replace(view, ids=None) if at in moved else view for at, view in enumerate(views)]
-        output = self.arguments.output
-        if self.streams and not (output.suffix.lower() in ANNOTATED_SUFFIXES and output.exists()):
+        if self.streams:
             first = min(self.streams)
             views[first] = replace(views[first], ids=as_array(self.paired[first]), id_name="frame")
         return views

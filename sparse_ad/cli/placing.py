@@ -22,7 +22,8 @@ def _read(
     views = [match_columns(view, columns[at], arguments.runtime) for at, view in zip(sources, paired, strict=True)]
     if graphs := [view.name for view in views if view.is_graph]:
         raise ValueError(f"{graphs[0]} holds distances among its own samples, not from them to the fitted ones")
-    return align_views(views, arguments.allow_missing, arguments.by_position, arguments.runtime), pairing
+    with loading.suggesting_times(views):
+        return align_views(views, arguments.allow_missing, arguments.by_position, arguments.runtime), pairing
 
 
 def transform(arguments: Namespace) -> None:
@@ -33,7 +34,7 @@ def transform(arguments: Namespace) -> None:
     if len(columns) != len(names) or set(names) == {"-"}:
         raise ValueError(f"{arguments.model} takes {len(columns)} views: give at least one, and - for each missing one")
     arguments.drop_columns = arguments.drop_columns + metadata.get("drop_columns", [])
-    options = table_options(arguments, len(names))
+    options = table_options(arguments, names)
     options = [replace(own, features=tuple(fitted or ())) for own, fitted in zip(options, columns, strict=True)]
     saved = metadata.get("projections", [None] * len(names))
     projections = [settings and FrameProjection(**settings) for settings in saved]

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,10 @@ def check_output(path: Path, inputs: Sequence[Path] = (), suffixes: Collection[s
         raise ValueError(f"cannot write {path}: {reason}") from error
 
 
+def _has_frame_numbers(view: LoadedView) -> bool:
+    return view.ids is not None and view.id_name == "frame" and view.ids.dtype != object
+
+
 class Destination:
     """Where an embedding will go. Making one checks that it can be written there."""
 
@@ -93,7 +98,9 @@ class Destination:
         if self.container is None:
             return None
         with open_tree(Location(self.container)) as root, reading(self.container, "AnnData or MuData"):
-            names = row_names(root)
+            names, heading = row_names(root), root["obs"].attrs["_index"]
+        if _has_frame_numbers(view):  # they can be matched only with those of an earlier output
+            view = replace(view, ids=np.asarray(view.ids, str).astype(object) if heading == view.id_name else None)
         if view.ids is None or np.array_equal(names, view.ids):
             if len(names) != len(view):
                 raise ValueError(f"cannot add {len(view)} rows without ids to the {len(names)} of {self.container}")
@@ -121,6 +128,7 @@ class Destination:
             elif self.suffix == ".h5ad":
                 names = np.array(list(map(str, range(len(view)) if view.ids is None else view.ids)), object)
                 obs, obsm = require("pandas", "tables").DataFrame(index=names), {f"X_{self.key}": view.data}
+                obs.index.name = view.id_name if _has_frame_numbers(view) else None
                 require("anndata", "single-cell").AnnData(obs=obs, obsm=obsm).write_h5ad(scratch)
             elif self.suffix == ".parquet":
                 self._write_parquet(scratch, view)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 NEAR_ENOUGH = 0.6  # of a stream's usual interval: half, and a little for jitter
+_UNIX_UNITS = (1, 1e3, 1e6, 1e9)
 
 
 def as_seconds(times: Any, n_rows: int, name: str) -> tuple[Array, bool]:
@@ -20,6 +21,9 @@ def as_seconds(times: Any, n_rows: int, name: str) -> tuple[Array, bool]:
     seconds = times.astype(np.float64)
     if (is_wrong := ~np.isfinite(seconds) | (np.diff(seconds, prepend=seconds[0]) < 0)).any():
         raise ValueError(f"the times of {name} must rise, but time {is_wrong.argmax()} (from 0) falls or is missing")
+    for unit in _UNIX_UNITS:
+        if seconds[0] >= 1e9 * unit and seconds[-1] < 3e9 * unit:  # the years 2001 to 2065, as in a file's name
+            seconds, is_dated = seconds / unit, True
     if np.count_nonzero(np.diff(seconds)) < 0.5 * (n_rows - 1):
         raise ValueError(f"most times of {name} repeat the one before, so they are too coarse to pair by")
     return seconds, is_dated

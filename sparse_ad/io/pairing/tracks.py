@@ -109,7 +109,12 @@ def _match(tracks: Sequence[Track], times: Sequence[Array], by_time: bool) -> tu
     n_within = kept[-1] + 1 - kept[0]
     counts = {"with no partner near enough": n_within - len(kept), "at the ends": len(moments) - n_within}
     left_out = " and ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
-    return positions, f"{text}." + f" Left out: {left_out}." * bool(left_out)
+    text += "." + f" Left out: {left_out}." * bool(left_out)
+    for track, own, taken in zip(tracks, times, positions, strict=True):
+        unused = own[-1] - own[0] - (own[taken[-1]] - own[taken[0]])
+        if track is not leader and unused > 4 * paces.max():
+            text += f" {unused:,.1f} s at the ends of {track.name} are not used."
+    return positions, text
 
 
 def pair_tracks(tracks: Sequence[Track], by_time: bool, finds_offsets: bool, runtime: Runtime) -> Pairing:

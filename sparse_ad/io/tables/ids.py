@@ -30,6 +30,10 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
+def is_clock_name(name: str) -> bool:
+    return bool(_CLOCK_NAME.fullmatch(name))
+
+
 def may_be_id_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (_ID_NAME, _CLOCK_NAME, _COUNTER_NAME, _LONG_COUNTER_NAME))
 
@@ -92,7 +96,7 @@ class Column:
 
     def counts_rows(self, is_head: bool = False) -> bool:
         """Whether heading and values agree that it names or numbers the rows. For a head: whether they still may."""
-        if _CLOCK_NAME.fullmatch(self.name) and (self.is_text or self._tells_time(spare_resets=3 * is_head)):
+        if is_clock_name(self.name) and (self.is_text or self._tells_time(spare_resets=3 * is_head)):
             return True
         if _COUNTER_NAME.fullmatch(self.name):
             return (self.is_text or self.is_whole or self.rises) and self.is_unique
@@ -127,7 +131,7 @@ def rank_ids(columns: Iterable[Column]) -> list[Column]:
 
 
 def _is_named(column: Column) -> bool:
-    return column.is_surely_id or not _CLOCK_NAME.fullmatch(column.name)
+    return column.is_surely_id or not is_clock_name(column.name)
 
 
 def ask_if_id(first: Column, others: np.ndarray) -> None:

@@ -23,11 +23,11 @@ class Roles:
     def __init__(self, file: TableFile, location: Location, options: TableOptions) -> None:
         self._file, self._names, self._location, self._options = file, file.names, location, options
         self._has_headings, self._labels = any(file.names), {name.lower() for name in options.label_columns}
-        self.named = self._named_features()
         dropped, choice = {name.lower() for name in options.drop_columns}, options.id_column
-        self._usable = [at for at, name in enumerate(file.names) if name.lower() not in dropped]
         self._guesses = choice is None and len(file.names) > 1
         self._given_id = None if choice is None or choice.lower() == "none" else find_column(file.names, choice)
+        self._usable = [at for at, name in enumerate(file.names) if name.lower() not in dropped or at == self._given_id]
+        self.named = self._named_features()
         self.doubtful = [at for at in sorted(set(self._usable) - set(self.named)) if self._is_doubtful(at)]
 
     def _named_features(self) -> list[int]:
@@ -36,7 +36,7 @@ class Roles:
             named = [find_column(names, name.strip()) for name in ([inner] if inner in names else inner.split(","))]
             if len(set(named)) < len(named):
                 raise ValueError("a column is named twice after the colon")
-            return named
+            return [at for at in named if at != self._given_id] or named
         has_all = not self._options.transpose and fitted <= set(names)
         return [at for at, name in enumerate(names) if name in fitted] if has_all else []
 

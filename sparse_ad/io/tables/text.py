@@ -23,6 +23,7 @@ _FEWEST_HEAD_LINES, _MOST_HEAD_CHARACTERS = 6, 2**20  # unless the lines are ver
 _BLOCK_BYTES, _BLOCK_LINES, _MOST_BLOCK_BYTES = 2**20, 128, 2**24  # Arrow spends time on each column of each block
 _DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
 _MOST_THREADS = 8
+_NOT_UTF_8 = "cannot be read as UTF-8: save it in that encoding, which Excel calls CSV UTF-8"
 _BYTES_PER_COLUMN = 2000  # of Arrow's objects
 
 
@@ -66,8 +67,11 @@ class TextTable:
         """A file that ``is_list`` may be one column of labels or dates, which have spaces in them."""
         require("pyarrow.csv", "tables")
         self.path = path
-        with reading(path, "UTF-8 text"), io.TextIOWrapper(self._open(), "utf-8", newline="") as file:
-            lines = _head_lines(file)
+        with reading(path, "a table"), io.TextIOWrapper(self._open(), "utf-8", newline="") as file:
+            try:
+                lines = _head_lines(file)
+            except UnicodeDecodeError:
+                raise ValueError(f"it {_NOT_UTF_8}") from None
         try:
             text = [line.removeprefix("\ufeff") for line in lines]
             keeps_spaces = is_list and (suffix_of(path) != ".txt" or any(map(_DATE_AND_TIME.match, text[:2])))
@@ -201,7 +205,7 @@ class _Parser:
                     raise _BadRow(row, "has a quote that is never closed")
                 yield cells + [""] * (width - len(cells))
         except UnicodeDecodeError as error:
-            raise _BadRow(text.count(b"\n", 0, error.start), "cannot be read as UTF-8") from None
+            raise _BadRow(text.count(b"\n", 0, error.start), _NOT_UTF_8) from None
         except csv.Error as error:
             raise _BadRow(row + 1, f"has a quote that is never closed, or is no table ({error})") from None
 
