@@ -1,3 +1,5 @@
+import warnings
+
 import anndata
 import h5py
 import mudata
@@ -8,6 +10,7 @@ import zarr
 from scipy import io, sparse
 
 from sparse_ad.cli.loading import expand
+from sparse_ad.errors import DataWarning
 from sparse_ad.io import LoadedView, TableOptions, align_views, read_labels, read_view, write_embedding
 from sparse_ad.io.destination import Destination
 from sparse_ad.io.sources import read_values
@@ -96,6 +99,21 @@ def test_rows_and_a_graphs_columns_are_aligned_by_id():
     _, second, third = align_views([named("abc"), named("cab"), named("cba", sparse.csr_array(graph), is_graph=True)])
     np.testing.assert_array_equal(second.data, X[[1, 2, 0]])
     np.testing.assert_array_equal(third.data.toarray(), graph[::-1, ::-1])
+
+
+def test_row_numbers_out_of_order_beside_a_view_without_ids():
+    plain, numbers = LoadedView("plain", np.zeros((4, 1))), ["2", "0", "3", "1"]
+    with pytest.warns(DataWarning, match="out of order.*by_position"):
+        align_views([plain, named(numbers)])
+    with warnings.catch_warnings(action="error"):
+        align_views([plain, named(numbers)], by_position=True)
+        align_views([plain, named(sorted(numbers))])
+        align_views([plain, named(["72", "10", "33", "51"])])
+
+
+def test_a_view_that_may_be_transposed_is_named():
+    with pytest.raises(ValueError, match="if the columns of wide are its samples"):
+        align_views([LoadedView("wide", np.zeros((2, 9))), LoadedView("tall", np.zeros((9, 3)))])
 
 
 def test_absent_ids_become_missing_views():

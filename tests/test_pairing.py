@@ -226,6 +226,7 @@ def test_the_column_of_times_is_no_feature_whatever_its_heading():
     first, second = paired_by("a.csv b.csv --times a.csv:elapsed,b.csv:elapsed")[0]
     assert first.columns == second.columns == ["x"] and first.left_out == ("elapsed",)
     np.testing.assert_array_equal(first.data, second.data)
+    assert first.id_name == "row" and first.ids.tolist() == list(range(0, 40, 2))
 
 
 @pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])

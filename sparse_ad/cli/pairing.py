@@ -175,15 +175,14 @@ class SourcePairing:
         return replace(self._follow(label, rows, [at for at in hosts if at in self.paired]), ids=None)
 
     def _with_one_set_of_ids(self, views: list[LoadedView]) -> list[LoadedView]:
-        """The first table's if it has any, and otherwise the numbers of the first stream's frames."""
+        """The first table's if it has any, and otherwise the numbers of the first stream's frames or table's rows."""
         if named := [at for at, view in enumerate(views) if view.ids is not None]:
             # Tables that were moved against each other no longer pair by id. The others still must agree on theirs.
             is_moved = self.by_time or finds_offsets(self.arguments) or len({each.offset for each in self.sources}) > 1
             moved = [at for at in named[1:] if is_moved and {at, named[0]} & set(self.leaders)]
             return [replace(view, ids=None) if at in moved else view for at, view in enumerate(views)]
-        if self.streams:
-            first = min(self.streams)
-            views[first] = replace(views[first], ids=as_array(self.paired[first]), id_name="frame")
+        first = min(self.streams or self.leaders)
+        views[first] = replace(views[first], ids=as_array(self.paired[first]), id_name=self.tracks[first].unit)
         return views
 
     def _remarks(self) -> list[str]:

@@ -1,12 +1,14 @@
 """Pairs the rows of views: by id where they have ids, and otherwise by position."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
-from sparse_ad.errors import Message, use
+from sparse_ad.errors import DataWarning, Message, use
 from sparse_ad.inputs.staging import staged
 from sparse_ad.io.blocks import gather_rows
 from sparse_ad.io.view import LoadedView, listing
@@ -43,6 +45,8 @@ def align_views(
     unnamed = [view for view in views if view.ids is None]
     if all(np.array_equal(view.ids, named[0].ids) for view in named[1:]):  # type: ignore[arg-type]
         _check_positions(views)
+        if named and unnamed and not by_position:
+            _warn_if_reordered(named[0], unnamed[0])
         return [replace(view, ids=named[0].ids, id_name=named[0].id_name) for view in views] if named else list(views)
     if unnamed:
         raise ValueError(
@@ -88,10 +92,27 @@ def _refuse_if_transposed(first: LoadedView, second: LoadedView) -> None:
                 )
 
 
+def _warn_if_reordered(named: LoadedView, unnamed: LoadedView) -> None:
+    """Row numbers out of order show that a table was sorted or shuffled, but not whether the other view was too."""
+    assert named.ids is not None
+    if named.ids.dtype != object or not all(str(name).isdecimal() for name in named.ids):
+        return
+    numbers = named.ids.astype(np.float64)
+    if numbers.min() <= 1 and numbers.max() - numbers.min() == len(numbers) - 1 and (np.diff(numbers) < 0).any():
+        cause = (
+            f"{named.name} has row numbers that are out of order ({listing(named.ids, 3)}), and {unnamed.name} has no "
+            "ids, so their rows are paired as they stand"
+        )
+        remedies = [["sort the first by those numbers"], use("by_position", True, "to confirm it")]
+        warnings.warn(Message(cause, remedies=remedies), DataWarning, stacklevel=3)
+
+
 def _check_positions(views: Sequence[LoadedView]) -> None:
     for view in views[1:]:
         if len(view) != len(views[0]):
-            raise ValueError(f"{views[0].name} has {len(views[0])} rows and {view.name} has {len(view)}")
+            turned = [one.name for one, other in permutations((views[0], view)) if one.data.shape[1] == len(other)]
+            advice = f": if the columns of {turned[-1]} are its samples, transpose it" if turned else ""
+            raise ValueError(f"{views[0].name} has {len(views[0])} rows and {view.name} has {len(view)}{advice}")
     holed = [view for view in views if view.empty_rows]
     for view in holed[1:]:
         if set(view.empty_rows) != set(holed[0].empty_rows):

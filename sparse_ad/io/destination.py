@@ -70,8 +70,9 @@ def check_output(path: Path, inputs: Sequence[Path] = (), suffixes: Collection[s
         raise ValueError(f"cannot write {path}: {reason}") from error
 
 
-def _has_frame_numbers(view: LoadedView) -> bool:
-    return view.ids is not None and view.id_name == "frame" and view.ids.dtype != object
+def _has_positions(view: LoadedView) -> bool:
+    """Whether its ids are the numbers that pairing gave its frames or rows."""
+    return view.ids is not None and view.id_name in ("frame", "row") and view.ids.dtype != object
 
 
 class Destination:
@@ -99,7 +100,7 @@ class Destination:
             return None
         with open_tree(Location(self.container)) as root, reading(self.container, "AnnData or MuData"):
             names, heading = row_names(root), root["obs"].attrs["_index"]
-        if _has_frame_numbers(view):  # they can be matched only with those of an earlier output
+        if _has_positions(view):  # they can be matched only with those of an earlier output
             view = replace(view, ids=np.asarray(view.ids, str).astype(object) if heading == view.id_name else None)
         if view.ids is None or np.array_equal(names, view.ids):
             if len(names) != len(view):
@@ -128,7 +129,7 @@ class Destination:
             elif self.suffix == ".h5ad":
                 names = np.array(list(map(str, range(len(view)) if view.ids is None else view.ids)), object)
                 obs, obsm = require("pandas", "tables").DataFrame(index=names), {f"X_{self.key}": view.data}
-                obs.index.name = view.id_name if _has_frame_numbers(view) else None
+                obs.index.name = view.id_name if _has_positions(view) else None
                 require("anndata", "single-cell").AnnData(obs=obs, obsm=obsm).write_h5ad(scratch)
             elif self.suffix == ".parquet":
                 self._write_parquet(scratch, view)

@@ -140,11 +140,18 @@ def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> 
     """Raise ``ValueError`` unless the streams have one length and skip the same frames, without decoding any."""
     known = [stream for stream in streams if stream.length is not None]
     for stream in known[1:]:
-        first = known[0]
+        first, missing = known[0], ""
+        if not ignore_gaps and (rows := set(first.gaps()) ^ set(stream.gaps())):
+            broken = stream if min(rows) in stream.gaps() else first
+            missing = (
+                f"frames are missing just before {broken.source.label(broken.indices[min(rows)])}, going by file "
+                "numbers or timestamps, and not in the other stream"
+            )
         if stream.length != first.length:
             raise ValueError(
                 Message(
                     f"{first.name} gives {first.length} frames and {stream.name} gives {stream.length}",
+                    missing and f"; {missing}",
                     remedies=[
                         use("offset", "auto", "if one starts later"),
                         use("times", ..., "if their rates differ or frames were dropped"),
@@ -152,13 +159,6 @@ def check_aligned(streams: Sequence[FrameStream], ignore_gaps: bool = False) -> 
                     ],
                 )
             )
-        if not ignore_gaps and (rows := set(first.gaps()) ^ set(stream.gaps())):
-            row = min(rows)
-            broken = stream if row in stream.gaps() else first
-            raise ValueError(
-                Message(
-                    f"frames are missing just before {broken.source.label(broken.indices[row])}, going by file "
-                    "numbers or timestamps, and not in the other stream",
-                    remedies=[["restore them"], use("times"), use("ignore_gaps", True, "if the frames do pair up")],
-                )
-            )
+        if missing:
+            remedies = [["restore them"], use("times"), use("ignore_gaps", True, "if the frames do pair up")]
+            raise ValueError(Message(missing, remedies=remedies))
