@@ -84,10 +84,24 @@ def make_stream(folder, suffix, size, n_frames):
     return path
 
 
-def python(*arguments, env=None):
-    command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-    output = subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
-    return time.perf_counter() - start, output
+def python(*arguments, **variables):
+    """The seconds on the clock, those of CPU, and the output."""
+    command, start, cpu = [sys.executable, *map(str, arguments)], time.perf_counter(), sum(os.times()[2:4])
+    output = subprocess.run(command, env=os.environ | variables, check=True, capture_output=True, text=True).stdout
+    return time.perf_counter() - start, sum(os.times()[2:4]) - cpu, output
+
+
+def speed(case, stream, folder, repeats):
+    decode = "-c", DECODE_VIDEO if stream.suffix else DECODE_IMAGES, stream
+    project = "-m", "sparse_ad", "project", stream, "-o", folder / "out.npy"
+    runs = [(python(*decode, **KEEP_FREED_MEMORY)[:2], python(*project)[:2]) for _ in range(repeats)]
+    if runs:
+        (decoding, decoding_cpu), (projecting, projecting_cpu) = np.min(runs, axis=0)
+        print(
+            f"{case}: decoding {decoding:.2f} s, project {projecting:.2f} s, ratio {projecting / decoding:.2f} "
+            f"(of CPU time {projecting_cpu / decoding_cpu:.2f})",
+            flush=True,
+        )
 
 
 def awkward_streams(folder):
@@ -131,6 +145,8 @@ def main():
     parser.add_argument("--frames", type=int, help="the length of the timed streams")
     arguments = parser.parse_args()
     (folder := arguments.folder).mkdir(exist_ok=True)
+    # Both sides start from bytecode, as after `pip install`. Some installers write none, and some systems forbid it.
+    os.environ |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder.resolve() / "bytecode")}
     for case in arguments.cases:
         if case == "limits":
             limits(folder)
@@ -139,19 +155,11 @@ def main():
             for suffix, n_frames in (".mp4", 10_000), (".mp4", 100_000), ("", 10_000), ("", 100_000):
                 stream = make_stream(folder, suffix, (96, 48), n_frames)
                 if arguments.repeats:
-                    peak = int(python("-c", PEAK_MEMORY, "project", stream, "-o", folder / "out.npy")[1].split()[-1])
+                    peak = int(python("-c", PEAK_MEMORY, "project", stream, "-o", folder / "out.npy")[2].split()[-1])
                     print(f"{stream.name}: peak {peak * 1024 / 1e6:.1f} MB, output {n_frames * 256 / 1e6:.1f} MB")
             continue
         suffix, size, n_frames = SPEED_CASES[case]
-        stream = make_stream(folder, suffix, size, arguments.frames or n_frames)
-        decode = "-c", DECODE_VIDEO if stream.suffix else DECODE_IMAGES, stream
-        project = "-m", "sparse_ad", "project", stream, "-o", folder / "out.npy"
-        if runs := [
-            (python(*decode, env=os.environ | KEEP_FREED_MEMORY)[0], python(*project)[0])
-            for _ in range(arguments.repeats)
-        ]:
-            decoding, projecting = map(min, zip(*runs, strict=True))
-            print(f"{case}: decoding {decoding:.2f} s, project {projecting:.2f} s, ratio {projecting / decoding:.2f}")
+        speed(case, make_stream(folder, suffix, size, arguments.frames or n_frames), folder, arguments.repeats)
 
 
 if __name__ == "__main__":

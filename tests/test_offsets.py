@@ -32,6 +32,14 @@ def test_a_slow_variable_under_noise():
     assert abs(find_offset(first, second[300:]) - 300) <= 3
 
 
+def test_a_peak_just_beyond_the_last_lag_is_not_taken_for_one_at_it():
+    rng = np.random.default_rng(0)
+    slow = gaussian_filter1d(rng.normal(size=(22_000, 3)), 8, axis=0)
+    first, second = (slow / slow.std() + 1.5 * rng.normal(size=slow.shape) for _ in range(2))
+    assert abs(find_offset(first[:12_000], second[8960:][:12_000]) - 8960) <= 3
+    assert offset_or_none(first[:12_000], second[9008:][:12_000]) is None
+
+
 def test_a_variable_that_no_linear_map_shows():
     first, second = datasets.twisted_tori(3000)[0]
     assert find_offset(first, second[9:]) == 9

@@ -17,6 +17,8 @@ from scipy import fft
 from sparse_ad.runtime import Runtime
 
 LEAST_OVERLAP = 0.25  # of the shorter series
+# Rivals count a little farther out, or the foot of a peak that lies beyond the last lag would pass for a peak.
+_RIVALS_OVERLAP = LEAST_OVERLAP / 2
 FEWEST_FREQUENCIES = 48
 # The best lag stands out if it reaches all three.
 HEIGHT = 6.0  # standard deviations above the usual lag
@@ -97,8 +99,8 @@ def _tamed(rows: Array) -> Array:
     return rows / np.maximum(sizes, sizes.mean() + _TINY)[:, None]
 
 
-def _agreement(first: Array, second: Array, runtime: Runtime) -> tuple[Array, Array]:
-    """The lags with enough overlap, and at each the squared cross-products over what chance would give."""
+def _agreement(first: Array, second: Array, runtime: Runtime) -> tuple[Array, Array, Array]:
+    """Each lag, the share of the shorter series that overlaps, and the squared cross-products over those of chance."""
     size = fft.next_fast_len(len(first) + len(second), real=True)
     theirs = fft.rfft(second.T, size).conj()
 
@@ -112,9 +114,8 @@ def _agreement(first: Array, second: Array, runtime: Runtime) -> tuple[Array, Ar
     energies = [fft.rfft(np.vecdot(rows, rows).astype(np.float64), size) for rows in (first, second)]
     chance = fft.irfft(energies[0] * energies[1].conj(), size)
     lags = np.arange(1 - len(second), len(first))
-    overlap = np.minimum(len(first), len(second) + lags) - np.maximum(lags, 0)
-    lags = lags[overlap >= LEAST_OVERLAP * min(len(first), len(second))]
-    return lags, total[lags] / (np.maximum(chance[lags], 0.05 * chance.max()) + _TINY)
+    overlaps = (np.minimum(len(first), len(second) + lags) - np.maximum(lags, 0)) / min(len(first), len(second))
+    return lags, overlaps, total[lags] / (np.maximum(chance[lags], 0.05 * chance.max()) + _TINY)
 
 
 def _steadiness(first: Array, second: Array, lag: int) -> float:
@@ -129,11 +130,13 @@ def _steadiness(first: Array, second: Array, lag: int) -> float:
 def _scan(spectra: Sequence[Array], both: Sequence[Series], blur: int, runtime: Runtime) -> Scan:
     step = max(1, blur // _NARROWING)
     first, second = (_whitened(own, series.is_seen, blur, step) for own, series in zip(spectra, both, strict=True))
-    lags, scores = _agreement(_tamed(first), _tamed(second), runtime)
+    all_lags, overlaps, all_scores = _agreement(_tamed(first), _tamed(second), runtime)
+    lags, scores = all_lags[overlaps >= LEAST_OVERLAP], all_scores[overlaps >= LEAST_OVERLAP]
     best, usual = int(np.argmax(scores)), np.median(scores)
     roots = np.cbrt(scores) - np.cbrt(usual)  # of a sum of squares, nearly normal
     heights = roots / (1.4826 * np.median(abs(roots)) + _TINY)
-    rival = scores[abs(lags - lags[best]) > _PEAK_WIDTH * blur // step].max()
+    is_apart = abs(all_lags - lags[best]) > _PEAK_WIDTH * blur // step
+    rival = all_scores[(overlaps >= _RIVALS_OVERLAP) & (is_apart | (all_scores > scores[best]))].max()
     stands_out = (
         heights[best] >= HEIGHT
         and scores[best] - usual >= MARGIN * (rival - usual)
