@@ -40,6 +40,15 @@ def test_a_peak_just_beyond_the_last_lag_is_not_taken_for_one_at_it():
     assert offset_or_none(first[:12_000], second[9008:][:12_000]) is None
 
 
+def test_a_lamp_among_many_columns_of_noise():
+    found = []
+    for rng in map(np.random.default_rng, range(8)):
+        lamp = np.cumsum(rng.random((400, 1)) < 0.04, axis=0) % 2
+        first, second = (lamp * rng.normal(size=64) + 0.3 * rng.normal(size=(400, 64)) for _ in range(2))
+        found.append(offset_or_none(first, second[23:]))
+    assert found.count(23) >= 5 and set(found) <= {23, None}
+
+
 def test_a_variable_that_no_linear_map_shows():
     first, second = datasets.twisted_tori(3000)[0]
     assert find_offset(first, second[9:]) == 9

@@ -91,6 +91,8 @@ def later_by(first: Recording, second: Recording, runtime: Runtime) -> Start | N
     span, n_rows = max(each.times[-1] for each in both), max(len(each.times) for each in both)
     step = max(*(usual_interval(each.times) for each in both), span / (_STEPS_PER_ROW * n_rows))
     attempts, n_steps = [(_FIRST_ROWS, _WIDTH)], int(span / step) + 2
+    if max(each.data.shape[1] for each in both) > _LEAST_WIDTH:  # among many columns, chance can drown one strong one
+        attempts.append((_FIRST_ROWS, _LEAST_WIDTH))
     with serial_blas:
         for most, width in attempts + [(n_steps, _width(n_steps))] * (n_steps > _FIRST_ROWS):
             if found := find_lag([_series(each, step, most, width) for each in both], width, runtime):
