@@ -31,13 +31,18 @@ with av.open(sys.argv[1]) as container:
     for frame in container.decode(video=0):
         converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 """
-DECODE_IMAGES = """
+DECODE_FILES = """
 import os, sys, numpy
 from concurrent.futures import ThreadPoolExecutor
-from PIL import Image
-with ThreadPoolExecutor(os.cpu_count()) as pool:
-    sum(pool.map(lambda entry: numpy.asarray(Image.open(entry.path)).size, os.scandir(sys.argv[1])))
+{}
+paths, n_threads = [entry.path for entry in os.scandir(sys.argv[1])], os.cpu_count()
+with ThreadPoolExecutor(n_threads) as pool:
+    sum(pool.map(lambda first: sum({}.size for path in paths[first::n_threads]), range(n_threads)))
 """
+DECODE_IMAGES = {
+    "simplejpeg": DECODE_FILES.format("from simplejpeg import decode_jpeg", "decode_jpeg(open(path, 'rb', 0).read())"),
+    "Pillow": DECODE_FILES.format("from PIL import Image", "numpy.asarray(Image.open(path))"),
+}
 # The kernel's own record of the peak starts afresh with the program, which getrusage's does not.
 PEAK_MEMORY = """
 import sys
@@ -92,16 +97,19 @@ def python(*arguments, **variables):
 
 
 def speed(case, stream, folder, repeats):
-    decode = "-c", DECODE_VIDEO if stream.suffix else DECODE_IMAGES, stream
-    project = "-m", "sparse_ad", "project", stream, "-o", folder / "out.npy"
-    runs = [(python(*decode, **KEEP_FREED_MEMORY)[:2], python(*project)[:2]) for _ in range(repeats)]
+    yardsticks = {"PyAV": DECODE_VIDEO} if stream.suffix else DECODE_IMAGES
+    runs = [
+        [
+            python("-m", "sparse_ad", "project", stream, "-o", folder / "out.npy")[:2],
+            *(python("-c", code, stream, **KEEP_FREED_MEMORY)[:2] for code in yardsticks.values()),
+        ]
+        for _ in range(repeats)
+    ]
     if runs:
-        (decoding, decoding_cpu), (projecting, projecting_cpu) = np.min(runs, axis=0)
-        print(
-            f"{case}: decoding {decoding:.2f} s, project {projecting:.2f} s, ratio {projecting / decoding:.2f} "
-            f"(of CPU time {projecting_cpu / decoding_cpu:.2f})",
-            flush=True,
-        )
+        ours, *theirs = np.min(runs, axis=0)
+        for name, times in zip(yardsticks, theirs, strict=True):
+            ratios = "ratio {:.2f} (of CPU time {:.2f})".format(*ours / times)
+            print(f"{case}: {name} {times[0]:.2f} s, project {ours[0]:.2f} s, {ratios}", flush=True)
 
 
 def awkward_streams(folder):

@@ -64,6 +64,34 @@ def test_colour_keeps_its_depth(tmp_path, suffix, pixels):
             np.testing.assert_array_equal(under_first_settings(tmp_path), image)
 
 
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGB", {"subsampling": each}) for each in range(3)]
+    + [
+        ("RGB", {"progressive": True}),
+        ("RGB", {"keep_rgb": True}),
+        ("L", {}),
+        ("CMYK", {}),
+        ("RGB", {"format": "PNG"}),
+    ],
+)
+def test_a_jpeg_has_pillows_pixels_and_is_refused_if_cut(tmp_path, mode, options):
+    Image.fromarray(PICTURE[:15, :23]).convert(mode).save(path := tmp_path / "1.jpg", **options)
+    with Image.open(path) as image:
+        expected = np.atleast_3d(image.convert("L" if mode == "L" else "RGB"))
+    np.testing.assert_array_equal(shown(tmp_path), expected, strict=True)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="truncated"):
+        shown(tmp_path)
+
+
+def test_a_jpeg_with_stray_bytes_as_webcams_write_is_read(tmp_path):
+    Image.fromarray(PICTURE).save(path := tmp_path / "1.jpg")
+    expected = shown(tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"\xff\xda", b"\0\0\0\xff\xda"))
+    np.testing.assert_array_equal(shown(tmp_path), expected)
+
+
 def test_a_tiff_is_seen_through_its_palette(tmp_path):
     image = Image.fromarray(PICTURE).quantize(50)
     image.save(tmp_path / "1.tif")

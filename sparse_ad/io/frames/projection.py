@@ -18,7 +18,7 @@ from sparse_ad.runtime import Runtime, serial_blas
 _MOST_VALUES = 2**18  # of the table, in one batch
 _TASK_FRAMES = 4096  # at most, for one worker at a time
 _MOST_DECODERS = 16  # each holds its own reference frames
-_WORTH_COMPILING = 12e9  # values for one thread; for fewer, loading Numba takes longer than it saves
+_WORTH_COMPILING = 7e9  # values for one thread; for fewer, loading Numba takes longer than it saves
 _COMPILER_BYTES = 100 * 2**20
 _Projector = Callable[[Iterable[np.ndarray]], np.ndarray]
 
