@@ -218,13 +218,16 @@ def test_a_count_of_frames_that_starts_again_keeps_its_order(counter):
     np.testing.assert_allclose(paired_by("a.npy t.csv --id-column frame")[0][1].data[:, 0], seconds)
 
 
-def test_the_column_of_times_is_no_feature_whatever_its_heading():
+@pytest.mark.parametrize("has_header", [True, False])
+@pytest.mark.parametrize("order", [["x", "elapsed"], ["elapsed", "x"]])
+def test_the_column_of_times_is_no_feature_whatever_its_heading(order, has_header):
+    table = pd.DataFrame({"x": np.cos(np.arange(40)), "elapsed": np.arange(40) / 7})[order]
     for name, step in ("a", 1), ("b", 2):
-        pd.DataFrame({"x": np.cos(np.arange(40)), "elapsed": np.arange(40) / 7})[::step].to_csv(
-            f"{name}.csv", index=False
-        )
-    first, second = paired_by("a.csv b.csv --times a.csv:elapsed,b.csv:elapsed")[0]
-    assert first.columns == second.columns == ["x"] and first.left_out == ("elapsed",)
+        table[::step].to_csv(f"{name}.csv", index=False, header=has_header)
+    column = "elapsed" if has_header else order.index("elapsed") + 1
+    first, second = paired_by(f"a.csv b.csv --times a.csv:{column},b.csv:{column}")[0]
+    np.testing.assert_allclose(first.data, table[["x"]][::2])
+    assert len(first.left_out) == 1
     np.testing.assert_array_equal(first.data, second.data)
     assert first.id_name == "row" and first.ids.tolist() == list(range(0, 40, 2))
 

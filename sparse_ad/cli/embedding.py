@@ -86,8 +86,8 @@ class _Embedding:
         """Any view's table may hold the groups. A colour's column goes only from its own, since it is no setting."""
         self.dropped = (*self.arguments.drop_columns, *(self._groups.columns() if self._groups else ()))
         self.options = [replace(options, drop_columns=self.dropped) for options in self.options]
-        if self._color:
-            self.options = self._color.kept_from_features(self.options)
+        for source in filter(None, (self._groups, self._color)):
+            self.options = source.kept_from_features(self.options)
 
     def _later_bytes(self, matrices: list[Any]) -> float:
         n, count = matrices[0].shape[0], sum(self.model._counts())

@@ -41,8 +41,9 @@ class LabelSource:
 
     def kept_from_features(self, options: Sequence[TableOptions]) -> list[TableOptions]:
         """The views' options, with this column no feature of its own file."""
+        columns = (self.columns() or (Location.parse(self.name).inner,)) if self.hosts else ()
         return [
-            replace(own, label_columns=own.label_columns + self.columns()) if at in self.hosts else own
+            replace(own, label_columns=own.label_columns + columns) if at in self.hosts else own
             for at, own in enumerate(options)
         ]
 

@@ -67,7 +67,7 @@ class TableOptions:
     features : tuple of str
         In a table that has all these columns, they are the features, whatever they look like.
     label_columns : tuple of str
-        Columns that are not features, though one may hold the ids.
+        Columns that are not features, though one may hold the ids. One with no heading goes by its number.
     runtime : Runtime
         The threads and the memory to read with.
     """

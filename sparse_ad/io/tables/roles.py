@@ -22,7 +22,8 @@ class Roles:
 
     def __init__(self, file: TableFile, location: Location, options: TableOptions) -> None:
         self._file, self._names, self._location, self._options = file, file.names, location, options
-        self._has_headings, self._labels = any(file.names), {name.lower() for name in options.label_columns}
+        self._has_headings, labels = any(file.names), {name.lower() for name in options.label_columns}
+        self._labels = {at for at, name in enumerate(file.names) if (name.lower() or str(at + 1)) in labels}
         dropped, choice = {name.lower() for name in options.drop_columns}, options.id_column
         self._guesses = choice is None and len(file.names) > 1
         self._given_id = None if choice is None or choice.lower() == "none" else find_column(file.names, choice)
@@ -71,10 +72,8 @@ class Roles:
 
     def features(self, others: list[int]) -> list[int]:
         """Given the doubtful columns that are, or may yet be, something else."""
-        taken = set(others)
-        return self.named or [
-            at for at in self._usable if at not in taken and self._names[at].lower() not in self._labels
-        ]
+        taken = self._labels.union(others)
+        return self.named or [at for at in self._usable if at not in taken]
 
     def judge(self, columns: list[Column], numbers: np.ndarray) -> list[Column]:
         """Of the whole doubtful ``columns``, those that are no features, with the ids first."""
@@ -82,13 +81,13 @@ class Roles:
             given = [column for column in columns if column.position == self._given_id]
             return given and given + [column for column in columns if column.is_surely_id and column is not given[0]]
         found = rank_ids(columns)
-        if not found and columns and columns[0].position == 0:
+        if not found and columns and columns[0].position == 0 and 0 not in self._labels:
             ask_if_id(columns[0], numbers)
         return found
 
     def left_out(self, found: list[Column], features: list[int], padding: list[int]) -> tuple[str, ...]:
         """The headings of all but the features and the ids. Those that were left out on a guess get a warning."""
-        if guessed := [each for each in found[1:] if not (each.is_saved_index or each.name.lower() in self._labels)]:
+        if guessed := [each for each in found[1:] if not (each.is_saved_index or each.position in self._labels)]:
             cause = (
                 f"{self._location.path}: the ids are in {self._heading(found[0].position)!r}. Left out, as they also "
                 f"seem to name or count the rows: {listing((self._heading(each.position) for each in guessed), 50)}"
