@@ -146,11 +146,13 @@ def uncompiled(label, command):
 
 
 def left_whole(folder, n, n_common=0):
-    """A very sparse view beside noise, so that focus finds no gain. Common features send it to pynndescent."""
+    """A very sparse view beside noise, so that focus finds no gain. Faint common features send it to pynndescent."""
     rng, paths = np.random.default_rng(0), [folder / f"whole-{n}.npz", folder / f"noise-{n}.npy"]
     columns = rng.integers(0, 20_000, (200, 60))[rng.integers(0, 200, (n, 1)), rng.integers(0, 60, (n, 30))]
     columns[:, :n_common] = rng.integers(0, 8, (n, n_common))
-    view = sparse.coo_array((0.5 + rng.random(30 * n, "f4"), (np.arange(n).repeat(30), columns.ravel())), (n, 20_000))
+    values = 0.5 + rng.random((n, 30), "f4")
+    values[:, :n_common] /= 1000
+    view = sparse.coo_array((values.ravel(), (np.arange(n).repeat(30), columns.ravel())), (n, 20_000))
     sparse.save_npz(paths[0], view.tocsr(), compressed=False)
     np.save(paths[1], rng.normal(size=(n, 3)))
     return embedding(paths, folder / "out.npy")

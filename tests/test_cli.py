@@ -275,9 +275,11 @@ def test_demo(run):
     [
         ("--help", {"numpy"}),
         ("embed a.npy b.npy -o out.npy", {"matplotlib", "av", "h5py", "anndata", "pynndescent"}),
+        ("project frames.npy -o out.csv", {"scipy", "numba", "pandas"}),
     ],
 )
 def test_commands_import_only_what_they_need(run, command, unwanted):
+    np.save("frames.npy", np.zeros((3, 4, 4), np.uint8))
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "sparse_ad", *command.split()],
         capture_output=True,

@@ -6,16 +6,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from sparse_ad import AlternatingDiffusion, cli
 from sparse_ad.datasets import loops
-from sparse_ad.runtime.limits import parse_size
+from sparse_ad.engine import planning
+from sparse_ad.runtime.limits import memory_in_use, parse_size
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are Linux's")
 VIEWS = loops(40_000)[0]
@@ -78,6 +81,26 @@ def test_tables_are_refused_unread_and_give_the_same_bits_at_the_smallest_limit(
         limit = subprocess.run([*command, "50MiB"], capture_output=True, text=True).stderr.split()[-1]
         subprocess.run([*command, limit], check=True)
         np.testing.assert_array_equal(np.load("out.npy"), expected)
+
+
+@pytest.mark.parametrize("is_narrowed", [True, False])
+def test_a_limit_that_suits_only_a_narrowed_view_is_tried_until_focus_has_run(is_narrowed, monkeypatch):
+    monkeypatch.setattr(planning, "DISTANCES_PER_THREAD", 2**32)  # for the search of a very sparse view that is whole
+    rng, kinds = np.random.default_rng(0), np.arange(3000) % 200
+    columns = rng.integers(0, 6000, (200, 60))[kinds[:, None], rng.integers(0, 60, (3000, 30))]
+    wide = sparse.csr_array((np.ones(columns.size), (np.arange(3000).repeat(30), columns.ravel())), (3000, 6000))
+    views = [wide, rng.normal(size=(3000, 3)) + 9 * is_narrowed * kinds[:, None]]
+
+    def fit(limit):
+        return AlternatingDiffusion(memory_limit=limit, n_jobs=1).fit(views)
+
+    with pytest.raises(MemoryError) as refusal:
+        fit("1MiB")
+    named, lower = parse_size(str(refusal.value).split()[-1]), memory_in_use() + 2**30
+    assert named > 2**32 and "leaves a wide view whole" in str(AlternatingDiffusion(memory_limit=lower).plan(views))
+    with nullcontext() if is_narrowed else pytest.raises(MemoryError, match="smallest limit"):
+        fit(lower)
+    assert (fit(named)._fit.views[0].geometry.projection is not None) == is_narrowed
 
 
 def test_the_smallest_limit_holds_the_measured_peak():

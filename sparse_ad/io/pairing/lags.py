@@ -140,7 +140,8 @@ def _scan(spectra: Sequence[Array], both: Sequence[Series], blur: int, runtime: 
     stands_out = (
         heights[best] >= HEIGHT
         and scores[best] - usual >= MARGIN * (rival - usual)
-        and _steadiness(first, second, lags[best]) >= STEADINESS
+        # The stretches of a short overlap are short too, and then one episode can fill several.
+        and _steadiness(first, second, lags[best]) * overlaps[lags[best] - all_lags[0]] ** 0.25 >= STEADINESS
     )
     return Scan(lags * step, heights, blur, stands_out)
 
