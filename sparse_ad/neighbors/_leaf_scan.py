@@ -59,6 +59,18 @@ def _insert_next(row: tuple, batch: Batch, start: int, passes_on: bool) -> tuple
 
 
 @helper
+def _sixteen(marks: int, at: int, start: int, batch: Batch) -> tuple:
+    """Sixteen sorted places of a query's list, after the marks of the points that belong there or earlier."""
+    best = load_wide(batch.best, at)
+    if batch.k > TILE:
+        last, nearer = splat_like(last_lane(best), best), 0
+        for column in range(0, SPAN, TILE):
+            nearer |= less_bits(load_wide(batch.measured, start + column), last) << column
+        marks &= nearer
+    return marks, best, load_wide(batch.ids, at)
+
+
+@helper
 def _insert_marked(four: tuple, marks: tuple, batch: Batch) -> None:
     """Four queries go side by side, so that the steps of one fill the waits of another."""
     best, ids, columns = batch.best, batch.ids, batch.best.shape[1]
@@ -69,10 +81,10 @@ def _insert_marked(four: tuple, marks: tuple, batch: Batch) -> None:
             four[2] * columns + column,
             four[3] * columns + column,
         )
-        a = marks[0], load_wide(best, at[0]), load_wide(ids, at[0])
-        b = marks[1], load_wide(best, at[1]), load_wide(ids, at[1])
-        c = marks[2], load_wide(best, at[2]), load_wide(ids, at[2])
-        d = marks[3], load_wide(best, at[3]), load_wide(ids, at[3])
+        a = _sixteen(marks[0], at[0], 0, batch)
+        b = _sixteen(marks[1], at[1], STRIDE, batch)
+        c = _sixteen(marks[2], at[2], 2 * STRIDE, batch)
+        d = _sixteen(marks[3], at[3], 3 * STRIDE, batch)
         passes_on = column + TILE < columns
         while a[0] | b[0] | c[0] | d[0]:
             a, b = _insert_next(a, batch, 0, passes_on), _insert_next(b, batch, STRIDE, passes_on)

@@ -8,16 +8,11 @@ from scipy import sparse
 
 from sparse_ad.inputs.rows import read_rows
 from sparse_ad.neighbors.graph import read_only
-from sparse_ad.runtime.compiling import helper, kernel
-from sparse_ad.runtime.simd import WIDE, load_wide, multiply_add, prefetch, splat_like, splat_wide, store
+from sparse_ad.runtime.compiling import kernel
+from sparse_ad.runtime.simd import WIDE, add_product, load_wide, prefetch, splat_wide, store
 
 FARTHEST = 1e15  # in units of the view's spread; its square still fits float32
-ROWS = 8  # projected side by side
-
-
-@helper
-def _add_product(value: float, lanes: Array, total: Array) -> Array:
-    return multiply_add(splat_like(value, lanes), lanes, total)
+ROWS = 6  # projected side by side: more sums would not fit the registers of AVX2
 
 
 @kernel
@@ -33,16 +28,15 @@ def _project(data: Array, chosen: Array, shift: Array, factor: Array, matrix: Ar
                     max((data[row, feature] - shift[feature]) * factor[feature], -FARTHEST), FARTHEST
                 )
         for column in range(0, columns, WIDE):
-            a = b = c = d = e = f = g = h = splat_wide(0, sums)
+            a = b = c = d = e = f = splat_wide(0, sums)
             for feature in range(width):
-                # Over sixteen features, this fetches a line of each of the next rows while the sums are busy.
+                # This fetches the next rows, line by line, while the sums are busy.
                 prefetch(data, chosen[min(first + ROWS + feature % ROWS, n - 1)] * width + feature)
                 lanes, values = load_wide(matrix, feature * columns + column), rows[:, feature]
-                a, b = _add_product(values[0], lanes, a), _add_product(values[1], lanes, b)
-                c, d = _add_product(values[2], lanes, c), _add_product(values[3], lanes, d)
-                e, f = _add_product(values[4], lanes, e), _add_product(values[5], lanes, f)
-                g, h = _add_product(values[6], lanes, g), _add_product(values[7], lanes, h)
-            for slot, total in enumerate((a, b, c, d, e, f, g, h)):
+                a, b = add_product(values[0], lanes, a), add_product(values[1], lanes, b)
+                c, d = add_product(values[2], lanes, c), add_product(values[3], lanes, d)
+                e, f = add_product(values[4], lanes, e), add_product(values[5], lanes, f)
+            for slot, total in enumerate((a, b, c, d, e, f)):
                 store(sums, slot * columns + column, total)
         for slot in range(min(ROWS, n - first)):
             for column in range(out.shape[1]):

@@ -46,7 +46,7 @@ class TreeIndex:
         The reach is the share of the k-th distance within which other cells are searched.
         """
         n, width = self.points.shape
-        if n <= exact_rows or width <= EXACT_FEATURES:
+        if n <= max(exact_rows, k * k / 8) or width <= EXACT_FEATURES:  # long lists cost more than the distances
             return 1.0
         probes = np.sort(np.random.default_rng(self.seed).choice(n, PROBES, replace=False))
         own_slots, homes = (array[probes] for array in self._slots_and_homes)

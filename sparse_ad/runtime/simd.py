@@ -208,3 +208,9 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 def edges_of(indptr: np.ndarray, row: int) -> range:
     """The places of a CSR row's entries. Numba tests every signed index for a negative one, so these are unsigned."""
     return range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+
+
+@helper
+def add_product(value: float, lanes: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """``total + value * lanes``"""
+    return multiply_add(splat_like(value, lanes), lanes, total)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from sparse_ad.runtime.compiling import helper, kernel
-from sparse_ad.runtime.simd import LANES, WIDE, load, load_like, load_wide, multiply_add, splat_like, splat_wide, store
+from sparse_ad.runtime.simd import LANES, WIDE, add_product, load, load_like, load_wide, splat_like, splat_wide, store
 
 CACHED_VALUES = 2**11  # of each block, which are gone over again and again
 
@@ -16,12 +16,12 @@ def _add_tile(left: Array, right: Array, rows: range, first: int, column: int, a
     b = c = d = e = f = g = h = a = splat_like(0, a)
     for row in rows:
         lanes, factors = load_like(right, row * width + column, a), left[np.uint64(row), first:]
-        a, b = multiply_add(splat_like(factors[0], a), lanes, a), multiply_add(splat_like(factors[1], a), lanes, b)
-        c, d = multiply_add(splat_like(factors[2], a), lanes, c), multiply_add(splat_like(factors[3], a), lanes, d)
-        e, f = multiply_add(splat_like(factors[4], a), lanes, e), multiply_add(splat_like(factors[5], a), lanes, f)
-        g, h = multiply_add(splat_like(factors[6], a), lanes, g), multiply_add(splat_like(factors[7], a), lanes, h)
+        a, b = add_product(factors[0], lanes, a), add_product(factors[1], lanes, b)
+        c, d = add_product(factors[2], lanes, c), add_product(factors[3], lanes, d)
+        e, f = add_product(factors[4], lanes, e), add_product(factors[5], lanes, f)
+        g, h = add_product(factors[6], lanes, g), add_product(factors[7], lanes, h)
     for total in (a, b, c, d, e, f, g, h):
-        store(out, at, multiply_add(total, splat_like(1, a), load_like(out, at, a)))
+        store(out, at, add_product(1, total, load_like(out, at, a)))
         at += width
 
 
@@ -59,17 +59,17 @@ def _combine(blocks: tuple, matrix: Array, vector: Array, outs: tuple, start: in
         more = np.uint64(min(first + 2, stop - 1)), np.uint64(min(first + 3, stop - 1))
         for column in range(0, columns, WIDE):
             lanes, zero, at = load_wide(matrix, matrix.size - columns + column), splat_wide(0, sums), column
-            a = multiply_add(splat_wide(vector[rows[0]], sums), lanes, zero)
-            b = multiply_add(splat_wide(vector[rows[1]], sums), lanes, zero)
-            c = multiply_add(splat_wide(vector[more[0]], sums), lanes, zero)
-            d = multiply_add(splat_wide(vector[more[1]], sums), lanes, zero)
+            a = add_product(vector[rows[0]], lanes, zero)
+            b = add_product(vector[rows[1]], lanes, zero)
+            c = add_product(vector[more[0]], lanes, zero)
+            d = add_product(vector[more[1]], lanes, zero)
             for block in blocks:
                 for feature in range(width):
                     lanes, at = load_wide(matrix, at), at + columns
-                    a = multiply_add(splat_wide(block[rows[0], feature], sums), lanes, a)
-                    b = multiply_add(splat_wide(block[rows[1], feature], sums), lanes, b)
-                    c = multiply_add(splat_wide(block[more[0], feature], sums), lanes, c)
-                    d = multiply_add(splat_wide(block[more[1], feature], sums), lanes, d)
+                    a = add_product(block[rows[0], feature], lanes, a)
+                    b = add_product(block[rows[1], feature], lanes, b)
+                    c = add_product(block[more[0], feature], lanes, c)
+                    d = add_product(block[more[1], feature], lanes, d)
             for slot, total in enumerate((a, b, c, d)):
                 store(sums, slot * columns + column, total)
         for which in range(2):

@@ -61,16 +61,17 @@ class Links:
         )
         first, second = np.broadcast_arrays(self.labels[probes, None], self.labels[targets][found.indices])
         apart = (first != second) & (found.indices >= 0)
-        first, second, distances = first[apart], second[apart], found.distances[apart].astype(np.float64)
-        first, second, distances = np.r_[first, second], np.r_[second, first], np.r_[distances, distances]
-        by_distance = np.argsort(distances, kind="stable")
-        nearest = by_distance[np.unique((first.astype(np.int64) * count + second)[by_distance], return_index=True)[1]]
-        first, second, distances = first[nearest], second[nearest], distances[nearest]
+        pairs = np.minimum(first, second)[apart].astype(np.int64) * count + np.maximum(first, second)[apart]
+        by_pair = np.argsort(pairs)
+        starts = np.flatnonzero(np.diff(pairs[by_pair], prepend=-1))
+        distances = np.minimum.reduceat(found.distances[apart][by_pair], starts).astype(np.float64)
+        first, second = np.divmod(pairs[by_pair[starts]], count)
         if view.geometry.metric == "euclidean" and not view.geometry.stays_sparse:
             # The nearest members are noisy. Centres are not, but they can mislead where pieces are long or curved.
             centres = self._centres(view, members, sizes)
             distances = np.hypot(2 * distances, np.linalg.norm(centres[first] - centres[second], axis=1))
-        order = np.lexsort((distances, first))
+        first, second, distances = np.r_[first, second], np.r_[second, first], np.r_[distances, distances]
+        order = np.lexsort((second, distances, first))
         return first[order], second[order], distances[order]
 
     def _centres(self, view: View, seen: Array, sizes: Array) -> Array:
