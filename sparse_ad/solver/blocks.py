@@ -1,5 +1,7 @@
 """Dense algebra on several tall blocks as if they stood side by side. BLAS would need them copied together first."""
 
+from functools import cache
+
 import numpy as np
 from numpy import ndarray as Array
 
@@ -7,6 +9,7 @@ from sparse_ad.runtime.compiling import helper, kernel
 from sparse_ad.runtime.simd import LANES, WIDE, add_product, load, load_like, load_wide, splat_like, splat_wide, store
 
 CACHED_VALUES = 2**11  # of each block, which are gone over again and again
+_upper_half = cache(np.triu_indices)
 
 
 @helper
@@ -42,7 +45,7 @@ def _inner_products(lefts: tuple, rights: tuple, out: Array, start: int, stop: i
 
 def symmetric_products(lefts: list[Array], rights: list[Array], part: slice) -> Array:
     """``L' R`` over some rows, which must be symmetric, as only half is computed."""
-    (first, second), width = np.triu_indices(len(lefts)), lefts[0].shape[1]
+    (first, second), width = _upper_half(len(lefts)), lefts[0].shape[1]
     half = np.zeros((len(first), width, width), lefts[0].dtype)
     _inner_products(tuple(lefts[at] for at in first), tuple(rights[at] for at in second), half, part.start, part.stop)
     whole = np.empty((len(lefts), width, len(lefts), width))
