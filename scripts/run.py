@@ -56,7 +56,8 @@ def main(arguments):
         call(python, "-m", "ruff", "format", "--check", ".", cwd=ROOT)
         call(python.with_name("lint-imports"), "--no-cache", cwd=ROOT)
         call(python, "-m", "mypy", cwd=ROOT)
-        call(python, "-m", "pytest", "-q", *arguments[1:], cwd=ROOT)
+        side_by_side = "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+        call(python, "-m", "pytest", "-q", *side_by_side, *arguments[1:], cwd=ROOT)
     else:
         call(install("all", lowest), "-m", "sparse_ad", *arguments)
 

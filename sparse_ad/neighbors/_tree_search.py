@@ -33,7 +33,7 @@ class Stack(NamedTuple):
     bounds: Array  # (depth, n, 16): from each of them to each child
     entrants: Array  # (depth, n / 64, 16): for each child, a bit for each query that may enter it
     pending: Array  # a bit for each child that is still to be visited
-    ranks: Array  # (depth, 16): the child with the least goes first
+    ranks: Array  # (depth, 16): from the batch's pivot to each child; the nearest goes first
 
 
 @helper
@@ -59,7 +59,7 @@ def _open_node(
     node: int, count: int, pivot: int, depth: int, tree: tuple, reach: float, batch: Batch, stack: Stack
 ) -> None:
     """Bound the distance from each of the chosen queries to each of the node's children."""
-    centres, children, plane_scales = tree[3], tree[4], tree[5]
+    centres, plane_scales = tree[3], tree[5]
     chosen, scratch, shrink = stack.chosen, stack.scratch, np.float32(reach * reach)
     zero, pending = splat_wide(0, scratch), 0
     entering = nobody = splat_wide(0, stack.entrants)
@@ -85,8 +85,7 @@ def _open_node(
         entering = where_less(plane, limit, bitwise_or(entering, bit), entering)
         store(stack.entrants, (depth * stack.entrants.shape[1] + slot // SPAN) * TILE, entering)
     stack.nodes[depth], stack.counts[depth], stack.pending[depth] = node, count, pending
-    for lane in range(TILE):  # leaves go first, as they lie in memory
-        stack.ranks[depth, lane] = scratch[count % 4, lane] if children[node, lane] >= 0 else -1
+    store(stack.ranks, depth * TILE, load_wide(scratch, count % 4 * TILE))
 
 
 @helper
@@ -147,7 +146,7 @@ def search(queries: tuple, batches: Array, tree: tuple, bars: tuple, reach: floa
     order of the slots. ``out`` holds indices, distances, and the row of them that each query fills.
 
     A query enters a cell if the planes that bound it are nearer than ``reach`` times its current k-th
-    distance, so ``reach=1`` is exact. Nodes are taken in order of distance from the first point of the
+    distance, so ``reach=1`` is exact. Cells are taken in order of distance from the first point of the
     batch's first home leaf: in batches of one home, no result depends on the other queries.
     """
     (points, rows, homes, own_slots), (indices, distances, out_rows) = queries, out

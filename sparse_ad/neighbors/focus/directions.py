@@ -38,21 +38,18 @@ def leading_axes(covariance: Array, count: int) -> Array:
 def principal_axes(rows: Any, centre: Array, count: int) -> Array:
     """The same for dense or sparse rows, by subspace iteration. Their covariance is formed only if that is quicker."""
     (n, width), columns = rows.shape, count + SPARE_AXES
-    is_narrow = not sparse.issparse(rows) and width < 12 * columns
+    is_narrow = not sparse.issparse(rows) and width < 10 * columns
     covariance = rows.T @ rows - n * np.outer(centre, centre) if is_narrow else None
 
-    def stretched(axes: Array) -> Array:
-        if covariance is not None:
-            return covariance @ axes
-        scores = rows @ axes - centre @ axes
+    def combine(scores: Array) -> Array:
         return rows.T @ scores - np.outer(centre, scores.sum(axis=0))
 
-    images = stretched(np.random.default_rng(0).standard_normal((width, columns), np.float32))
+    images = combine(np.random.default_rng(0).standard_normal((n, columns), np.float32))
     for _ in range(3):
         images = images / (np.linalg.norm(images.astype(np.float64), axis=0) + 1e-300)
         variances, rotation = np.linalg.eigh(images.T @ images)
         axes = (images @ (rotation / np.sqrt(np.maximum(variances, 1e-12)))).astype(np.float32)
-        images = stretched(axes)
+        images = combine(rows @ axes - centre @ axes) if covariance is None else covariance @ axes
     return axes @ leading_axes(axes.T @ images, count)
 
 
