@@ -22,39 +22,57 @@ def _assign(points: Array, rows: Array, centres: Array, node: int, labels: Array
 
 
 @kernel
-def split_nodes(
-    points: Array, order: Array, spans: Array, fan_out: Array, centres: Array, sizes: Array, labels: Array, spare: Array
-) -> None:
-    """Run k-means in each span of ``order`` and sort the span by centre. ``order`` starts shuffled."""
-    width = points.shape[1]
+def find_centres(points: Array, order: Array, spans: Array, fan_out: Array, centres: Array) -> None:
+    """Run k-means on the first rows of each span of ``order``, which is shuffled."""
+    width, labels = points.shape[1], np.empty(SAMPLES_PER_CENTRE * TILE, np.uint8)
     scratch, sums, count = np.empty((4, TILE), np.float32), np.empty((TILE, width)), np.empty(TILE, np.int64)
     for node in range(len(spans)):
-        start, stop, fan = spans[node, 0], spans[node, 1], fan_out[node]
+        start, fan = spans[node, 0], fan_out[node]
+        rows = order[start : min(spans[node, 1], start + SAMPLES_PER_CENTRE * fan)]
         for feature in range(width):
             for lane in range(TILE):
-                centres[node, feature, lane] = points[order[start + lane], feature] if lane < fan else np.inf
-        for step in range(LLOYD_STEPS + 1):
-            end = stop if step == LLOYD_STEPS else min(stop, start + SAMPLES_PER_CENTRE * fan)
-            _assign(points, order[start:end], centres, node, labels[start:end], scratch)
-            for lane in range(TILE):
+                centres[node, feature, lane] = points[rows[lane], feature] if lane < fan else np.inf
+        for _ in range(LLOYD_STEPS):
+            _assign(points, rows, centres, node, labels, scratch)
+            for lane in range(fan):
                 count[lane] = 0
                 for feature in range(width):
                     sums[lane, feature] = 0
-            for at in range(start, end):
-                count[labels[at]] += 1
-            if step < LLOYD_STEPS:
-                for at in range(start, end):
-                    label, row = labels[at], np.uint64(order[at])
-                    for feature in range(width):
-                        sums[label, feature] += points[row, feature]
-                for lane in range(fan):
-                    for feature in range(width if count[lane] else 0):
-                        centres[node, feature, lane] = sums[lane, feature] / count[lane]
+            for at in range(len(rows)):
+                label, row = labels[at], np.uint64(rows[at])
+                count[label] += 1
+                for feature in range(width):
+                    sums[label, feature] += points[row, feature]
+            for lane in range(fan):
+                for feature in range(width if count[lane] else 0):
+                    centres[node, feature, lane] = sums[lane, feature] / count[lane]
+
+
+@kernel
+def label_spans(points: Array, order: Array, spans: Array, centres: Array, labels: Array) -> None:
+    scratch = np.empty((4, TILE), np.float32)
+    for node in range(len(spans)):
+        start, stop = spans[node, 0], spans[node, 1]
+        _assign(points, order[start:stop], centres, node, labels[start:stop], scratch)
+
+
+@kernel
+def sort_spans(
+    order: Array, spans: Array, fan_out: Array, centres: Array, sizes: Array, labels: Array, spare: Array
+) -> None:
+    """Sort each span of ``order`` by its labels, and count them."""
+    count = np.empty(TILE, np.int64)
+    for node in range(len(spans)):
+        start, stop, fan = spans[node, 0], spans[node, 1], fan_out[node]
+        for lane in range(TILE):
+            count[lane] = 0
+        for at in range(start, stop):
+            count[labels[at]] += 1
         if count[labels[start]] == stop - start:
             # Copies of one row: deal them out under equal centres, which bound nothing.
             for lane in range(fan):
                 count[lane] = (stop - start - lane + fan - 1) // fan
-                for feature in range(width):
+                for feature in range(centres.shape[1]):
                     centres[node, feature, lane] = centres[node, feature, 0]
             for at in range(start, stop):
                 labels[at] = (at - start) % fan

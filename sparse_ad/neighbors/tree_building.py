@@ -23,6 +23,17 @@ class Tree(NamedTuple):
     depth: int
 
 
+def _root_labels(points: np.ndarray, centres: np.ndarray, runtime: Runtime) -> np.ndarray:
+    """Each row's nearest centre. One node holds them all, so they are read in order, and on every thread."""
+    rows, labels = np.arange(len(points), dtype=np.int32), np.empty(len(points), np.uint8)
+    runtime.blocks(
+        lambda part: kernels.label_spans(points, rows, np.array([[part.start, part.stop]]), centres, labels),
+        len(rows),
+        2**15,
+    )
+    return labels
+
+
 def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
     n, width = points.shape
     leaf_size = 64 if width <= 8 else 128
@@ -33,13 +44,16 @@ def build_tree(points: np.ndarray, seed: int, runtime: Runtime) -> Tree:
         lengths = spans[:, 1] - spans[:, 0]
         fan_out = np.clip(-(-lengths // (leaf_size // 2)), 1, TILE)
         centres, sizes = np.empty((len(spans), width, TILE), np.float32), np.empty((len(spans), TILE), np.int64)
-        runtime.blocks(
-            lambda part: kernels.split_nodes(
-                points, order, spans[part], fan_out[part], centres[part], sizes[part], labels, spare
-            ),
-            len(spans),
-            max(1, len(spans) * 16384 // lengths.sum()),
-        )
+
+        def run(part: slice) -> None:
+            kernels.find_centres(points, order, spans[part], fan_out[part], centres[part])
+            if lengths[0] == n:
+                np.take(_root_labels(points, centres, runtime), order, out=labels, mode="clip")
+            else:
+                kernels.label_spans(points, order, spans[part], centres[part], labels)
+            kernels.sort_spans(order, spans[part], fan_out[part], centres[part], sizes[part], labels, spare)
+
+        runtime.blocks(run, len(spans), max(1, len(spans) * 4096 // lengths.sum()))
         centres.transpose(0, 2, 1)[sizes == 0] = np.inf
         return centres, sizes
 
