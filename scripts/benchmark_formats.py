@@ -180,7 +180,11 @@ def options(folder, arguments):
         np.save(path, np.round(4 * np.load(source)[:, :8] / np.load(source)[:1000].std()))
     at_the_least("tied rows, --n-components 20", embedding(tied, out, "--n-components", "20"))
     at_the_least("sparse, left whole, 20,000 rows", left_whole(folder, 20_000))
-    at_the_least("sparse, left whole, pynndescent", left_whole(folder, n // 2, n_common=4))
+
+
+def descent(folder, arguments):
+    """This fails: pynndescent asks for more memory than the machine has. See docs/cluster-jobs.md."""
+    at_the_least("sparse, left whole, pynndescent", left_whole(folder, arguments.rows // 2, n_common=4))
 
 
 def tightest(folder, arguments):
@@ -217,6 +221,7 @@ def csv_speed(folder, arguments):
 
 def main():
     suites = {"formats": formats, "options": options, "growth": growth, "tightest": tightest, "csv": csv_speed}
+    suites["descent"] = descent
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--rows", type=int, default=400_000)
