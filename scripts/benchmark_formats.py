@@ -183,7 +183,7 @@ def options(folder, arguments):
 
 
 def descent(folder, arguments):
-    """This fails: pynndescent asks for more memory than the machine has. See docs/cluster-jobs.md."""
+    """The one search that is another library's. It takes some minutes."""
     at_the_least("sparse, left whole, pynndescent", left_whole(folder, arguments.rows // 2, n_common=4))
 
 

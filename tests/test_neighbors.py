@@ -12,6 +12,7 @@ from sparse_ad.datasets import loops, tori
 from sparse_ad.kernel.symmetry import symmetric_walk
 from sparse_ad.neighbors import Barrier, Graph, build_index, general, tree
 from sparse_ad.neighbors.candidates import PrecomputedIndex
+from sparse_ad.neighbors.overlaps import first_guesses
 from sparse_ad.neighbors.reduced import ReducedIndex
 from sparse_ad.neighbors.scaling import Scaling
 from sparse_ad.runtime import Runtime
@@ -174,6 +175,16 @@ def test_the_order_in_which_rows_are_searched_changes_nothing(monkeypatch):
     assert not np.array_equal(ordered._fit.core.rows, plain._fit.core.rows)
     np.testing.assert_allclose(ordered.propagate(range(20)), plain.propagate(range(20)), atol=1e-6)
     np.testing.assert_allclose(ordered.transform(views), ordered.embedding_, atol=1e-6)
+
+
+def test_sparse_rows_start_from_those_that_share_rare_features():
+    rng, kinds = np.random.default_rng(0), np.arange(3000) % 100
+    columns = np.c_[rng.integers(4, size=(3000, 3)), 4 + 20 * kinds[:, None] + rng.integers(20, size=(3000, 8))]
+    values = np.tile([9] * 3 + [1] * 8, 3000).astype("f4")
+    points = sparse.coo_array((values, (np.arange(3000).repeat(11), columns.ravel()))).tocsr()
+    guesses = first_guesses(points, 10, 0, RUNTIME)
+    assert np.mean(kinds[guesses[:, :5]] == kinds[:, None]) > 0.9
+    assert np.bincount(guesses.ravel()).max() < 100  # from a few hubs, descent would get nowhere
 
 
 def test_edges_added_to_a_walk_merge_with_its_own():

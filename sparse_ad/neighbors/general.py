@@ -17,7 +17,7 @@ from scipy import sparse
 from sparse_ad.errors import Message, Parameter, use
 from sparse_ad.neighbors.candidates import nearest_listed
 from sparse_ad.neighbors.graph import Barrier, Graph
-from sparse_ad.neighbors.overlaps import Overlaps
+from sparse_ad.neighbors.overlaps import Overlaps, first_guesses
 from sparse_ad.runtime import Runtime
 from sparse_ad.runtime.compiling import with_writable_cache
 
@@ -61,16 +61,22 @@ def _pynndescent() -> ModuleType:
     return with_writable_cache(lambda: import_module("pynndescent"))
 
 
-def _descend(points: Any, metric: str, k: int, seed: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _descend(
+    points: Any, metric: str, k: int, seed: int, n_threads: int, start: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
     if not _guard.usable:  # a freshly started process has a threading layer of its own
-        job = pickle.dumps((points, metric, k, seed, n_threads))
+        job = pickle.dumps((points, metric, k, seed, n_threads, start))
         return pickle.loads(
             subprocess.run([sys.executable, "-m", __name__], input=job, stdout=subprocess.PIPE, check=True).stdout
         )
     data = sparse.csr_matrix(points) if sparse.issparse(points) else np.require(points, requirements="W")
     with _guard.lock:
         n_jobs = min(n_threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-        return _pynndescent().NNDescent(data, metric, n_neighbors=k, random_state=seed, n_jobs=n_jobs).neighbor_graph
+        return (
+            _pynndescent()
+            .NNDescent(data, metric, n_neighbors=k, random_state=seed, n_jobs=n_jobs, init_graph=start)
+            .neighbor_graph
+        )
 
 
 @numba.njit(nogil=True)
@@ -111,7 +117,8 @@ class GeneralIndex:
             indices, distances = self._kd_query(self.points, width)
         else:
             self.runtime.log("pynndescent may first compile for a minute or two")
-            indices, distances = _descend(self.points, self.metric, width, self.seed, self.runtime.n_threads)
+            start = first_guesses(self.points, width, self.seed, self.runtime) if sparse.issparse(self.points) else None
+            indices, distances = _descend(self.points, self.metric, width, self.seed, self.runtime.n_threads, start)
         found = nearest_listed(
             lambda rows: (indices[rows], distances[rows]),
             everyone,
