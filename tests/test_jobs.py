@@ -77,6 +77,16 @@ def test_arrays_move_to_scratch_files_and_back():
     assert filled()[1] > 0.9
 
 
+def test_many_cores_need_no_higher_limit(plain, monkeypatch):
+    monkeypatch.setattr("sparse_ad.runtime.runtime.available_cpus", lambda: 48)
+    with pytest.raises(MemoryError, match="smallest limit") as refusal:
+        AlternatingDiffusion(memory_limit="1MiB", n_jobs=2).fit(VIEWS)
+    limit = str(refusal.value).split()[-1]
+    with pytest.raises(MemoryError, match="smallest limit"):
+        AlternatingDiffusion(memory_limit=limit, n_jobs=48).fit(VIEWS)
+    assert_array_equal(AlternatingDiffusion(memory_limit=limit).fit_transform(VIEWS), plain)
+
+
 def test_a_refusal_names_a_limit_that_does(plain, tmp_path):
     with pytest.raises(MemoryError, match="smallest limit") as refusal:
         AlternatingDiffusion(memory_limit="1MiB").fit(VIEWS)

@@ -13,7 +13,7 @@ from sparse_ad.change_maps.registration import LARGEST_SHIFT, SURE, find_match
 from sparse_ad.change_maps.residual import Residual
 from sparse_ad.change_maps.tiles import TILE, flatten, for_each_tile
 from sparse_ad.change_maps.windows import Shift, Window, read_around, survey
-from sparse_ad.engine.planning import START_UP, Plan, overhead, plan_snapshots
+from sparse_ad.engine.planning import START_UP, Plan, overhead, plan_snapshots, sheds_threads
 from sparse_ad.errors import DataWarning, Message, Parameter
 from sparse_ad.inputs.rows import some_rows
 from sparse_ad.inputs.settings import number, one_of
@@ -44,6 +44,7 @@ class Options(NamedTuple):
         number("smoothing", self.smoothing, 0, MAX_SMOOTHING)
 
 
+@sheds_threads
 def plan_change(rasters: list[Raster], options: Options, runtime: Runtime) -> Plan:
     """Plan a change map, and hold the runtime to it."""
     options.check()

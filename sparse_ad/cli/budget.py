@@ -131,17 +131,22 @@ def open_within_limit(
         ]
         label_outlines = [outline() for outline in labels]
     if all(view.data is not None or name == "-" for view, name in zip(views, names, strict=True)):
-        plan = _plan_outlines(planner, later, views, label_outlines, arguments)
+        plan = runtime.with_threads_that_fit(lambda: _plan_outlines(planner, later, views, label_outlines, arguments))
         return {} if is_dry else loading.open_sources(names, arguments, options, projections), plan
     # Only an open stream tells its length. A table beside it has a row a frame, so it is soon read.
     runtime.spare_memory()
     sources = loading.open_sources(names, arguments, options, projections)
-    for at, source in sources.items():
-        decoding = source.decoding_bytes(runtime.n_threads)
-        views[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
-    return sources, _plan_outlines(
-        planner, _with_insets(later, sources.values(), arguments), views, label_outlines, arguments
-    )
+
+    def plan_with_streams() -> Plan:
+        opened = list(views)
+        for at, source in sources.items():
+            decoding = source.decoding_bytes(runtime.n_threads)
+            opened[at] = views[at]._replace(data=source.outline(), reading=max(views[at].reading, decoding))
+        return _plan_outlines(
+            planner, _with_insets(later, sources.values(), arguments), opened, label_outlines, arguments
+        )
+
+    return sources, runtime.with_threads_that_fit(plan_with_streams)
 
 
 def all_read(

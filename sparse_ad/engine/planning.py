@@ -5,8 +5,10 @@ limit leaves no room. The rest must stay resident, and sets the smallest limit t
 constants are bytes or seconds as measured by ``scripts/benchmark_jobs.py``.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +125,17 @@ def overhead(runtime: Runtime) -> int:
     return compiler_bytes() + PER_THREAD * runtime.n_threads
 
 
+def sheds_threads(planner: Callable[..., Plan]) -> Callable[..., Plan]:
+    """For a planner whose last argument is the runtime."""
+
+    @wraps(planner)
+    def plan(*arguments: Any) -> Plan:
+        return arguments[-1].with_threads_that_fit(lambda: planner(*arguments))
+
+    return plan
+
+
+@sheds_threads
 def plan_snapshots(n: int, n_snapshots: int, rank: int, count: int, runtime: Runtime) -> Plan:
     """Plan ``rank`` eigenpairs and ``count`` coordinates for each snapshot, and hold the runtime to it."""
     held = n_snapshots * n * (4 * rank + 8 * count + 1)
@@ -177,6 +190,7 @@ def _fit_needs(
     return _FitNeeds(resident + overhead(runtime), large, 4 * n * 8 * lanes, checkpoints, stages)
 
 
+@sheds_threads
 def plan_fit(
     matrices: list[Any],
     view_settings: list[ViewSettings],
@@ -219,11 +233,16 @@ def plan_again(problem: Problem, count: int) -> None:
         return
     focused = [at for at, view in enumerate(views) if view.geometry.projection is not None]
     given = [(view.data, view.settings) for view in views]
-    needs = _fit_needs(given, focused, problem.recipe, problem.settings, count, runtime)
-    with suppress(*[MemoryError] * (set(wide) <= set(focused))):  # then the first plan stands
+
+    def reserve() -> None:
+        needs = _fit_needs(given, focused, problem.recipe, problem.settings, count, runtime)
         runtime.reserve(needs.resident - TAKEN_BY_CHECKS * len(views[0].present), needs.large, needs.working)
 
+    with suppress(*[MemoryError] * (set(wide) <= set(focused))):  # then the first plan stands
+        runtime.with_threads_that_fit(reserve)
 
+
+@sheds_threads
 def plan_transform(matrices: list[Any], model: footprint.ModelOutline, runtime: Runtime) -> Plan:
     """Plan the loading of a model and the placing of new samples, and hold the runtime to it. A view may be None."""
     given = [data for data in matrices if data is not None]

@@ -76,7 +76,7 @@ class Runtime:
             raise ValueError(Message(Parameter("n_jobs"), f" must be a whole number other than 0, not {n_jobs!r}"))
         n_jobs = 1 if n_jobs is None else int(n_jobs)
         self.n_threads = n_jobs if n_jobs > 0 else max(1, available_cpus() + 1 + n_jobs)
-        self.verbose, self._is_main = verbose, True
+        self.verbose, self._is_main, self._chooses_threads = verbose, True, n_jobs < 0
         self.timings: dict[str, float] = {}
         self.memory_limit = None if memory_limit is None else parse_size(memory_limit)
         self.work_dir, self.scheduler = None if work_dir is None else Path(work_dir).absolute(), scheduler
@@ -206,6 +206,17 @@ class Runtime:
                 f"this job does not fit in {format_size(limit)}: the smallest limit that would do is {budget.least}"
             )
         return budget
+
+    def with_threads_that_fit(self, plan: Callable[[], Result]) -> Result:
+        """Make a plan. If it is refused, try fewer threads, down to two, unless the user set their number."""
+        while True:
+            tried = self.n_threads
+            try:
+                return plan()
+            except MemoryError:
+                if tried <= 2 or not self._chooses_threads:
+                    raise
+                self.n_threads = 2 ** ((tried - 1).bit_length() - 1)
 
     @property
     def is_short_of_memory(self) -> bool:

@@ -15,7 +15,7 @@ from sparse_ad.change_maps.series.coding import SAMPLE, Coded, code_date
 from sparse_ad.change_maps.series.covers import MOST_COVERS, Covers, cell_likeness, learn_covers
 from sparse_ad.change_maps.series.dating import MARGIN, map_changes, tile_side
 from sparse_ad.change_maps.series.stack import open_series
-from sparse_ad.engine.planning import MIB, START_UP, Plan, overhead
+from sparse_ad.engine.planning import MIB, START_UP, Plan, overhead, sheds_threads
 from sparse_ad.engine.snapshot import Snapshot
 from sparse_ad.estimators.changing.graph_of_graphs import unit_distances
 from sparse_ad.estimators.changing.model import ChangingModel
@@ -139,6 +139,7 @@ def _dates_at_once(rasters: list[Raster], runtime: Runtime) -> int:
     return int(np.clip(SIDE_BY_SIDE_VALUES // max(np.prod(raster.shape) for raster in rasters), 1, runtime.n_threads))
 
 
+@sheds_threads
 def plan_series(rasters: list[Raster], runtime: Runtime) -> Plan:
     """Plan a series, and hold the runtime to it."""
     (height, width, _), count, bands = rasters[0].shape, len(rasters), max(raster.shape[2] for raster in rasters)

@@ -139,8 +139,13 @@ class FrameProjection:
         np.empty(30 * 2**20, np.uint8)
         frames = stream.read(self.options)
         first = next(frames)
-        n_parts, width = _n_parts(stream, runtime.n_threads), self.n_components or first.size
-        runtime.reserve(self._held_bytes(stream, first, runtime.n_threads), 4 * (stream.length or 0) * width)
+        width = self.n_components or first.size
+        runtime.with_threads_that_fit(
+            lambda: runtime.reserve(
+                self._held_bytes(stream, first, runtime.n_threads), 4 * (stream.length or 0) * width
+            )
+        )
+        n_parts = _n_parts(stream, runtime.n_threads)
         project = self._projector(first, stream, n_parts)
         if stream.length is None:
             batches = runtime.progress(_batches(project, chain([first], frames), width), "batches of frames")
