@@ -26,7 +26,8 @@ def table_options(arguments: Namespace, names: Sequence[str]) -> list[TableOptio
         replace(shared, header=_ANSWERS.get(header), id_column=id_column, transpose=_ANSWERS.get(transpose))
         for header, id_column, transpose in answers
     ]
-    for source in filter(None, arguments.times or ()):  # a clock among the features would pass for a common variable
+    clocks = [source for source in arguments.times or () if source]
+    for source in clocks:  # among the features, one would pass for a common variable
         options = LabelSource.among(source, names, options).kept_from_features(options)
     return options
 

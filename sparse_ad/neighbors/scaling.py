@@ -57,7 +57,7 @@ def _rank(block: np.ndarray, all_knots: np.ndarray) -> None:
                 places[row] += np.uint64(half * (knots[places[row] + np.uint64(half)] <= values[row]))
             left -= half
         for row in range(len(block)):
-            low = np.int64(places[row])
+            low = int(np.int64(places[row]))
             high = min(low + 1, count - 1)
             slope = (ranks[high] - ranks[low]) / (knots[high] - knots[low]) if high > low else 0.0
             block[row, feature] = ranks[low] + slope * (values[row] - knots[low])
