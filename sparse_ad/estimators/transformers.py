@@ -50,7 +50,9 @@ class Transformer(TransformerMixin, BaseEstimator, Embedder):
         super().set_params(**params)
         if hasattr(self, "_fit") and params.keys() & {"n_jobs", "verbose"}:
             runtime = self._runtime()
-            self._fit.runtime.n_threads, self._fit.runtime.verbose = runtime.n_threads, runtime.verbose
+            self._fit.runtime.verbose = runtime.verbose
+            if "n_jobs" in params:  # or else keep those that fitted the memory limit
+                self._fit.runtime.n_threads = runtime.n_threads
         return self
 
     def __sklearn_tags__(self) -> Any:

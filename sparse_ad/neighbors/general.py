@@ -147,7 +147,8 @@ class GeneralIndex:
         return self._kd_tree.query(points, range(1, k + 1), p=_MINKOWSKI[self.metric])[::-1]
 
     def _exact(self, points: Any, rows: np.ndarray, k: int, barrier: Barrier | None) -> Graph:
-        names, width = np.arange(self.n), self._overlaps.width if self._overlaps else self.n
+        # A pair that is listed as an overlap takes about four times the memory of one in a dense block.
+        names, width = np.arange(self.n), 4 * self._overlaps.width if self._overlaps else self.n
         return nearest_listed(
             lambda at: self._distances(points[at]), rows, names, width, k, barrier, self.seed, self.runtime
         )

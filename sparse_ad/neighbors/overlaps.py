@@ -33,7 +33,7 @@ class Overlaps:
 
 
 def first_guesses(points: sparse.csr_array, k: int, seed: int, runtime: Runtime) -> np.ndarray:
-    """For each row, k others from which NN-descent can start: half share rare features with it, and half are random.
+    """For each row, k others from which NN-descent can start: those that share rare features, or else any.
 
     pynndescent's own trees cannot halve very sparse rows, and their huge leaves then take any amount of memory.
     """
@@ -44,8 +44,6 @@ def first_guesses(points: sparse.csr_array, k: int, seed: int, runtime: Runtime)
     columns = columns.T.tocsr()
     columns.eliminate_zeros()
     alike = nearest_listed(
-        lambda rows: points[rows] @ columns, everyone, everyone, GUESSED_PAIRS, (k + 1) // 2, None, seed, runtime
+        lambda rows: points[rows] @ columns, everyone, everyone, GUESSED_PAIRS, k, None, seed, runtime
     ).indices
-    guesses = rng.integers(n, size=(n, k), dtype=np.int32)
-    np.copyto(guesses[:, : alike.shape[1]], alike, where=alike >= 0)
-    return guesses
+    return np.where(alike >= 0, alike, rng.integers(n, size=(n, k), dtype=np.int32))
