@@ -6,7 +6,6 @@ constants are bytes or seconds as measured by ``scripts/benchmark_jobs.py``.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, NamedTuple
@@ -238,8 +237,11 @@ def plan_again(problem: Problem, count: int) -> None:
         needs = _fit_needs(given, focused, problem.recipe, problem.settings, count, runtime)
         runtime.reserve(needs.resident - TAKEN_BY_CHECKS * len(views[0].present), needs.large, needs.working)
 
-    with suppress(*[MemoryError] * (set(wide) <= set(focused))):  # then the first plan stands
+    try:
         runtime.with_threads_that_fit(reserve)
+    except MemoryError:
+        if not set(wide) <= set(focused):  # if all were narrowed, the first plan stands
+            raise
 
 
 @sheds_threads
